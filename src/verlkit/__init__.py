@@ -1,0 +1,1 @@
+"""Launch recipes for verl, and the tool that keeps them honest."""

@@ -1,0 +1,3 @@
+from verlkit.cli.main import main
+
+main(prog_name="verlkit")

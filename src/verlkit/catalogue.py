@@ -1,0 +1,80 @@
+"""The recipes that ship with verlkit, each described by its `recipe.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from verlkit.errors import VerlkitError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folder: Path
+    model: str
+    algorithm: str
+    engine: str
+    device: str  # a name in specs/devices.toml
+    nodes: int
+    devices_per_node: int
+    stack: str  # a name in specs/stacks.toml
+    marks: Mapping[str, float | bool] = field(default_factory=dict)  # pass marks that differ from the defaults
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def launcher(self) -> Path:
+        return self.folder / "run.sh"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.nodes} x {self.devices_per_node} {self.device}"
+
+
+def recipes_root() -> Path:
+    """A wheel carries the recipes inside the package; a clone has them at its top."""
+    package = Path(__file__).parent
+    return package / "recipes" if (package / "recipes").is_dir() else package.parents[1] / "recipes"
+
+
+def read_recipe(folder: Path) -> Recipe:
+    path = folder / "recipe.toml"
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise VerlkitError(f"cannot read {path}: {error}") from error
+    if (version := fields.pop("format", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise VerlkitError(f"{path} has format {version!r} and this verlkit reads {FORMAT_VERSION}: upgrade verlkit")
+    fields.setdefault("marks", {})
+    kinds = {name: kind for name, kind in Recipe.__annotations__.items() if name != "folder"} | {"marks": dict}
+    if unknown := fields.keys() - kinds.keys():
+        raise VerlkitError(f"{path}: unknown key {min(unknown)!r}; the keys are {', '.join(kinds)}")
+    for name, kind in kinds.items():
+        if not isinstance(fields.get(name), kind):
+            raise VerlkitError(f"{path}: {name!r} must be set, to a value of type {kind.__name__}")
+    return Recipe(folder=folder, **fields)
+
+
+def recipe_beside(launcher: Path) -> Recipe | None:
+    folder = launcher.resolve().parent
+    return read_recipe(folder) if (folder / "recipe.toml").is_file() else None
+
+
+def all_recipes() -> list[Recipe]:
+    return [read_recipe(path.parent) for path in sorted(recipes_root().glob("*/recipe.toml"))]
+
+
+def find_recipe(name: str) -> Recipe:
+    """The recipe called `name`, or the one in the folder `name`."""
+    for folder in (recipes_root() / name, Path(name)):
+        if (folder / "recipe.toml").is_file():
+            return read_recipe(folder.resolve())
+    raise VerlkitError(f"no recipe is called {name!r}. Choose from: {', '.join(r.name for r in all_recipes())}")

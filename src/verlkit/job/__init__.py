@@ -1,0 +1,1 @@
+"""launcher -> arguments -> composed config -> Job."""

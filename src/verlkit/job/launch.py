@@ -1,0 +1,28 @@
+"""What reaches the trainer: its arguments and environment, and where each came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Origin:
+    path: Path
+    line: int
+
+
+@dataclass(frozen=True)
+class Argument:
+    text: str
+    origin: Origin | None = None  # None in a bare argument list
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: tuple[Argument, ...]
+    module: str = "verl.trainer.main_ppo"
+    environment: Mapping[str, str] = field(default_factory=dict)  # what the trainer's process would see
+    variable_origins: Mapping[str, Origin] = field(default_factory=dict)
+    directory: Path = field(default_factory=Path.cwd)  # relative paths start here
+    origin: Origin | None = None  # of the trainer call
+    starts_own_ray: bool = True  # false under `ray job submit`, RAY_ADDRESS or an earlier `ray start`

@@ -1,0 +1,147 @@
+"""`Job`: a frozen, typed view of one launch. The checker, the planner and the rehearsal all read this."""
+
+from dataclasses import dataclass
+
+from verlkit.job.config import Config
+from verlkit.job.launch import Launch
+from verlkit.specs.models import ModelShape
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: int
+    devices_per_node: int
+
+    @property
+    def world(self) -> int:
+        return self.nodes * self.devices_per_node
+
+
+@dataclass(frozen=True)
+class MegatronLayout:
+    tp: int = 1
+    pp: int = 1
+    cp: int = 1
+    ep: int = 1
+    etp: int | None = None  # None means TP
+    vpp: int | None = None
+    sequence_parallel: bool = True
+    first_stage_layers: int | None = None
+    last_stage_layers: int | None = None
+    embedding_counts_as_layer: bool = False
+    loss_counts_as_layer: bool = False
+    recompute_granularity: str | None = None
+    recompute_method: str | None = None
+    recompute_layers: int | None = None
+    recompute_modules: tuple[str, ...] = ("core_attn",)
+    distributed_optimizer: bool = True
+    cpu_optimizer_fraction: float = 0.0  # Megatron's own CPU optimizer; 0 when it is off
+    param_offload: bool = False
+    optimizer_offload: bool = False
+
+    @property
+    def expert_tp(self) -> int:
+        return self.tp if self.etp is None else self.etp
+
+    @property
+    def sequence_shards(self) -> int:
+        return self.cp
+
+    def data_parallel(self, world: int) -> int:
+        return world // (self.tp * self.pp * self.cp)
+
+    def expert_data_parallel(self, world: int) -> int:
+        return world // (self.expert_tp * self.ep * self.pp)
+
+
+@dataclass(frozen=True)
+class FsdpLayout:
+    strategy: str = "fsdp"
+    ulysses: int = 1
+    shard_size: int | None = None  # None shards over the whole world
+    gradient_checkpointing: bool = True
+    param_offload: bool = False
+    optimizer_offload: bool = False
+
+    @property
+    def sequence_shards(self) -> int:
+        return self.ulysses
+
+    def data_parallel(self, world: int) -> int:
+        return world // self.ulysses
+
+
+@dataclass(frozen=True)
+class MicroBatching:
+    dynamic: bool
+    tokens_per_device: int  # read when dynamic
+    samples_per_device: int | None  # read when not
+
+
+@dataclass(frozen=True)
+class Role:
+    """A model that the training engine holds: the actor, the reference or the critic."""
+
+    name: str
+    section: str  # of the config, such as "actor_rollout_ref.actor"
+    model: ModelShape | None  # None when neither its config.json nor its name is known here
+    layout: MegatronLayout | FsdpLayout | None  # None for other engines
+    inference: MicroBatching  # log-probabilities or values
+    update: MicroBatching | None  # None for the reference
+    remove_padding: bool = True
+    lora_rank: int = 0
+
+
+@dataclass(frozen=True)
+class Rollout:
+    engine: str | None
+    tp: int
+    dp: int
+    ep: int
+    memory_share: float
+    max_model_len: int | None
+    max_batched_tokens: int
+    max_sequences: int
+    sleeps: bool  # gives its memory back while the trainer works
+    bucket_mib: int
+
+    @property
+    def replica_size(self) -> int:
+        return self.tp * self.dp
+
+
+@dataclass(frozen=True)
+class Batches:
+    prompts: int
+    mini_prompts: int
+    responses_per_prompt: int
+    prompt_length: int
+    response_length: int
+
+    @property
+    def samples(self) -> int:
+        return self.prompts * self.responses_per_prompt
+
+    @property
+    def mini_samples(self) -> int:
+        return self.mini_prompts * self.responses_per_prompt
+
+    @property
+    def sequence_length(self) -> int:
+        return self.prompt_length + self.response_length
+
+
+@dataclass(frozen=True)
+class Job:
+    launch: Launch
+    config: Config
+    cluster: Cluster
+    actor: Role
+    reference: Role | None
+    critic: Role | None
+    rollout: Rollout
+    batches: Batches
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return tuple(role for role in (self.actor, self.reference, self.critic) if role)

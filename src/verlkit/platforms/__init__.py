@@ -1,0 +1,1 @@
+"""verl plugins: each does nothing unless VERL_PLATFORM asks for it."""

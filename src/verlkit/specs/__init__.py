@@ -1,0 +1,1 @@
+"""Facts about models, devices and software stacks: data files with their sources."""
