@@ -1,10 +1,18 @@
 """`Job`: a frozen, typed view of one launch. The checker, the planner and the rehearsal all read this."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from verlkit.job.config import Config
 from verlkit.job.launch import Launch
 from verlkit.specs.models import ModelShape
+
+MODEL = "actor_rollout_ref.model"
+ACTOR = "actor_rollout_ref.actor"
+REFERENCE = "actor_rollout_ref.ref"
+ROLLOUT = "actor_rollout_ref.rollout"
+RAY_VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars"
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class MegatronLayout:
     cpu_optimizer_fraction: float = 0.0  # Megatron's own CPU optimizer; 0 when it is off
     param_offload: bool = False
     optimizer_offload: bool = False
+    pipeline_layout: str | None = None  # Megatron's own notation, such as "Et*5|(t*6|)*14t*5L"
 
     @property
     def expert_tp(self) -> int:
@@ -76,6 +85,9 @@ class MicroBatching:
     dynamic: bool
     tokens_per_device: int  # read when dynamic
     samples_per_device: int | None  # read when not
+    dynamic_key: str = ""  # the config keys of the three
+    tokens_key: str = ""
+    samples_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,8 @@ class Role:
     update: MicroBatching | None  # None for the reference
     remove_padding: bool = True
     lora_rank: int = 0
+    layout_section: str = ""  # such as "actor_rollout_ref.actor.megatron"
+    model_section: str = MODEL
 
 
 @dataclass(frozen=True)
@@ -117,6 +131,7 @@ class Batches:
     responses_per_prompt: int
     prompt_length: int
     response_length: int
+    critic_mini_prompts: int | None = None
 
     @property
     def samples(self) -> int:
@@ -137,11 +152,20 @@ class Job:
     config: Config
     cluster: Cluster
     actor: Role
-    reference: Role | None
+    reference: Role | None  # None without a KL term, and under LoRA, where the actor serves as its own reference
     critic: Role | None
     rollout: Rollout
     batches: Batches
+    # Sizes that are not positive whole numbers. A stand-in replaces each here, and config.unknown lists its key.
+    unusable: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def roles(self) -> tuple[Role, ...]:
         return tuple(role for role in (self.actor, self.reference, self.critic) if role)
+
+    @property
+    def worker_variables(self) -> dict[str, str]:
+        """The launch environment, overlaid by Ray's runtime environment."""
+        passed = self.config.get(RAY_VARIABLES, {})
+        overlay = {name: str(value) for name, value in passed.items()} if isinstance(passed, Mapping) else {}
+        return {**self.launch.environment, **overlay}

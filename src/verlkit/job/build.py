@@ -1,0 +1,210 @@
+"""Composed config -> Job, reading each setting from where verl 0.9.1 reads it."""
+
+from dataclasses import replace
+from typing import Any
+
+from verlkit.job import keys
+from verlkit.job.config import Config
+from verlkit.job.launch import Launch
+from verlkit.job.view import (
+    ACTOR,
+    MODEL,
+    REFERENCE,
+    ROLLOUT,
+    Batches,
+    Cluster,
+    FsdpLayout,
+    Job,
+    MegatronLayout,
+    MicroBatching,
+    Role,
+    Rollout,
+)
+from verlkit.specs.models import ModelShape, find_shape
+
+MAX_SIZE = 2**31 - 1
+MAX_DEVICES = 2**16  # for a cluster's sides and a layout's sizes, which the arithmetic iterates over
+LAYER_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
+SHAPE_OVERRIDES = {"max_position_embeddings": "max_positions", "num_hidden_layers": "layers"}
+
+
+def needs_reference(config: Config) -> bool:
+    return bool(config.get("algorithm.use_kl_in_reward") or config.get(f"{ACTOR}.use_kl_loss"))
+
+
+def needs_critic(config: Config) -> bool:
+    return bool(config.get("critic.enable", config.get("algorithm.adv_estimator") == "gae"))
+
+
+def build_job(launch: Launch, config: Config) -> Job:
+    """Never fails on a value: see `Job.unusable`."""
+    read = _Reader(launch, config)
+    log_probs = read.log_prob_batching(ROLLOUT)
+    update = read.batching(
+        f"{ACTOR}.use_dynamic_bsz", f"{ACTOR}.ppo_max_token_len_per_gpu", f"{ACTOR}.ppo_micro_batch_size_per_gpu"
+    )
+    actor = read.role("actor", ACTOR, MODEL, read.shape(MODEL), log_probs, update)
+    reference = critic = None
+    if needs_reference(config) and not actor.lora_rank and config.get(f"{MODEL}.lora_adapter_path") is None:
+        reference = read.role("reference", REFERENCE, MODEL, actor.model, read.log_prob_batching(REFERENCE), None)
+    if needs_critic(config):
+        # The V1 trainer hands the critic's engine this one budget, and leaves it batching dynamically.
+        tokens_key = "critic.ppo_infer_max_token_len_per_gpu"
+        values = MicroBatching(True, read.optional_size(tokens_key) or 32768, None, tokens_key=tokens_key)
+        critic = read.role("critic", "critic", "critic.model", read.shape("critic.model"), values, values)
+    cluster = Cluster(read.size(keys.NODES, MAX_DEVICES), read.size(keys.DEVICES_PER_NODE, MAX_DEVICES))
+    batches = Batches(
+        prompts=read.size(keys.PROMPTS),
+        mini_prompts=read.size(keys.mini_batch_key(actor)),
+        responses_per_prompt=read.size(keys.RESPONSES),
+        prompt_length=read.size("data.max_prompt_length"),
+        response_length=read.size("data.max_response_length"),
+        critic_mini_prompts=read.size(keys.mini_batch_key(critic)) if critic else None,
+    )
+    rollout = read.rollout()
+    config = replace(config, unknown=config.unknown.union(read.unusable))
+    return Job(launch, config, cluster, actor, reference, critic, rollout, batches, read.unusable)
+
+
+class _Reader:
+    def __init__(self, launch: Launch, config: Config) -> None:
+        self.launch, self.config, self.get = launch, config, config.get
+        self.unusable: dict[str, Any] = {}
+
+    def size(self, key: str, limit: int = MAX_SIZE) -> int:
+        value = self.get(key)
+        if isinstance(value, int | float) and 0 < value <= limit and value == int(value):
+            return int(value)
+        if key not in self.config.unknown:
+            self.unusable[key] = value
+        return 1
+
+    def optional_size(self, key: str, limit: int = MAX_SIZE) -> int | None:
+        return None if self.get(key) is None else self.size(key, limit)
+
+    def count(self, key: str) -> int | None:
+        """A whole number that may be zero or negative."""
+        value = self.get(key)
+        return value if value is None or isinstance(value, int) else self.size(key)
+
+    def number(self, key: str, default: float) -> float:
+        value = self.get(key)
+        return float(value) if isinstance(value, int | float) else default
+
+    def text(self, key: str) -> str | None:
+        value = self.get(key)
+        return None if value is None else str(value)
+
+    def shape(self, section: str) -> ModelShape | None:
+        key = f"{section}.hf_config_path" if self.get(f"{section}.hf_config_path") else f"{section}.path"
+        if key in self.config.unknown or not (path := self.text(key)):
+            return None
+        shape = find_shape(path, self.launch.directory)
+        for name, field in SHAPE_OVERRIDES.items():
+            for nest in ("", "model_config.", "text_config."):
+                if shape and (value := self.optional_size(f"{section}.override_config.{nest}{name}")):
+                    change: dict[str, Any] = {field: value}
+                    shape = replace(shape, **change)
+        return shape
+
+    def batching(self, dynamic_key: str, tokens_key: str, samples_key: str) -> MicroBatching:
+        dynamic = bool(self.get(dynamic_key))
+        tokens = self.size(tokens_key) if dynamic else int(self.number(tokens_key, 0))
+        samples = self.optional_size(samples_key) if not dynamic else int(self.number(samples_key, 0)) or None
+        return MicroBatching(dynamic, tokens, samples, dynamic_key, tokens_key, samples_key)
+
+    def log_prob_batching(self, section: str) -> MicroBatching:
+        names = ("use_dynamic_bsz", "max_token_len_per_gpu", "micro_batch_size_per_gpu")
+        return self.batching(*(f"{section}.log_prob_{name}" for name in names))
+
+    def role(
+        self,
+        name: str,
+        section: str,
+        model_section: str,
+        model: ModelShape | None,
+        inference: MicroBatching,
+        update: MicroBatching | None,
+    ) -> Role:
+        fsdp, megatron = f"{section}.fsdp" if name == "critic" else f"{section}.fsdp_config", f"{section}.megatron"
+        layout: MegatronLayout | FsdpLayout | None = None
+        layout_section = ""
+        # The tree's class decides, not `strategy`: `+actor.megatron.x` does not make an FSDP actor a Megatron one.
+        kind = str(self.get(f"{section}._target_")).rpartition(".")[2]
+        if kind.startswith("Mcore"):
+            layout, layout_section = self.megatron(section, megatron), megatron
+            if model and (layers := self.optional_size(f"{megatron}.{keys.TRANSFORMER}.num_layers")):
+                model = replace(model, layers=layers)
+        elif kind.startswith("FSDP"):
+            layout, layout_section = self.fsdp(section, fsdp, model_section), fsdp
+        lora_rank = max(self.count(f"{model_section}.lora.rank") or 0, 0) or self.count(f"{model_section}.lora_rank")
+        return Role(
+            name,
+            section,
+            model,
+            layout,
+            inference,
+            update,
+            remove_padding=bool(self.get(f"{model_section}.use_remove_padding")),
+            lora_rank=max(lora_rank or 0, 0),
+            layout_section=layout_section,
+            model_section=model_section,
+        )
+
+    def megatron(self, section: str, layout_section: str) -> MegatronLayout:
+        key = {field: f"{layout_section}.{name}" for field, name in keys.MEGATRON_KEYS.items()}
+        key["sequence_parallel"] = keys.sequence_parallel_key(self.config, layout_section)
+        flags = ("sequence_parallel", "embedding_counts_as_layer", "loss_counts_as_layer", "distributed_optimizer")
+        fields: dict[str, Any] = {
+            **{field: self.size(key[field], MAX_DEVICES) for field in ("tp", "pp", "cp", "ep")},
+            **{field: self.optional_size(key[field], MAX_DEVICES) for field in ("etp", "vpp")},
+            **{
+                field: self.count(key[field])
+                for field in ("first_stage_layers", "last_stage_layers", "recompute_layers")
+            },
+            **{field: self.text(key[field]) for field in ("recompute_granularity", "recompute_method")},
+            **{field: bool(self.get(key[field])) for field in (*flags, "param_offload", "optimizer_offload")},
+        }
+        modules = self.get(key["recompute_modules"], ["core_attn"])
+        optimizer = f"{section}.optim.override_optimizer_config"
+        on_cpu = self.get(f"{optimizer}.optimizer_cpu_offload")
+        return MegatronLayout(
+            **fields,
+            recompute_modules=tuple(map(str, modules if isinstance(modules, list) else [modules])),
+            cpu_optimizer_fraction=self.number(f"{optimizer}.optimizer_offload_fraction", 0.0) if on_cpu else 0.0,
+            pipeline_layout=_layout_notation(self.get(key["pipeline_layout"])),
+        )
+
+    def fsdp(self, section: str, layout_section: str, model_section: str) -> FsdpLayout:
+        shard_key = f"{layout_section}.fsdp_size"
+        return FsdpLayout(
+            strategy=self.text(f"{section}.strategy") or "fsdp",
+            ulysses=self.size(keys.ulysses_key(self.config, section, layout_section), MAX_DEVICES),
+            shard_size=None if self.number(shard_key, 0) < 0 else self.size(shard_key),
+            gradient_checkpointing=bool(self.get(f"{model_section}.enable_gradient_checkpointing")),
+            param_offload=bool(self.get(f"{layout_section}.param_offload")),
+            optimizer_offload=bool(self.get(f"{layout_section}.optimizer_offload")),
+        )
+
+    def rollout(self) -> Rollout:
+        engine = self.text(f"{ROLLOUT}.name")
+        tp, dp, ep = (keys.ROLLOUT_KEYS[field] for field in ("tp", "dp", "ep"))
+        return Rollout(
+            engine=engine,
+            tp=self.size(tp, MAX_DEVICES),
+            dp=self.size(dp, MAX_DEVICES),
+            ep=max(self.count(ep) or 1, 1),
+            memory_share=self.number(keys.rollout_key(self.config, "gpu_memory_utilization"), 0.5),
+            max_model_len=self.optional_size(f"{ROLLOUT}.max_model_len"),
+            max_batched_tokens=self.optional_size(keys.rollout_key(self.config, "max_num_batched_tokens")) or 8192,
+            max_sequences=self.optional_size(keys.rollout_key(self.config, "max_num_seqs")) or 256,
+            sleeps=bool(self.get(f"{ROLLOUT}.free_cache_engine") and self.get(f"{ROLLOUT}.enable_sleep_mode", True)),
+            bucket_mib=self.size(f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes"),
+        )
+
+
+def _layout_notation(value: Any) -> str | None:
+    """A pipeline layout may also be a list of stages, each a list of layer names."""
+    if isinstance(value, list) and all(isinstance(stage, list) for stage in value):
+        return "|".join("".join(LAYER_LETTERS.get(str(name).strip().lower(), "?") for name in stage) for stage in value)
+    return None if value is None else str(value)
