@@ -1,0 +1,86 @@
+"""Rows from Parquet and Arrow, a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from verlkit.datasets.cells import Cell, Column, Row, find_columns, missing_columns, to_cell
+
+BATCH_ROWS = 4096
+
+
+def open_parquet(path: Path, **options: Any) -> pq.ParquetFile:
+    # Buffered reads keep memory flat in a file that is one huge row group.
+    return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType)
+
+
+def member_type(kind: pa.DataType, name: str) -> pa.DataType | None:
+    return kind.field(name).type if pa.types.is_struct(kind) and kind.get_field_index(name) >= 0 else None
+
+
+def member(structs: pa.StructArray, name: str) -> pa.Array:
+    """One field of each struct; null where the struct is."""
+    return structs.flatten()[structs.type.get_field_index(name)]
+
+
+def _paths(schema: pa.Schema, columns: Sequence[Column]) -> list[tuple[str, ...]]:
+    """The wanted columns, where `a.b` also names field b of the struct column a."""
+    paths: list[tuple[str, ...]] = [(field.name,) for field in schema]
+    paths += [(field.name, inner.name) for field in schema if pa.types.is_struct(field.type) for inner in field.type]
+    header = [".".join(path) for path in paths]
+    if (places := find_columns(header, columns)) is None:
+        raise missing_columns(header, columns)
+    return [paths[place] for place in places]
+
+
+def _is_one_user_message_each(chats: pa.Array) -> bool:
+    return (
+        is_list(chats.type)
+        and all(member_type(chats.type.value_type, name) for name in ("role", "content"))
+        and chats.value_lengths().unique().to_pylist() == [1]
+        and member(chats.flatten(), "role").unique().to_pylist() == ["user"]
+    )
+
+
+def _cells(values: pa.Array) -> Iterable[Cell]:
+    if _is_one_user_message_each(values):  # ten times faster than building a dict for every message
+        values = member(values.flatten(), "content")
+    if is_text(values.type) and not values.null_count:
+        return list(values.to_pylist())
+    if values.type == pa.float32():  # widened as it is, 0.1 would become 0.10000000149
+        values = values.cast(pa.string()).cast(pa.float64())
+    return map(to_cell, values.to_pylist())
+
+
+def batch_rows(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Row]:
+    first = 1
+    for batch in batches:
+        paths = _paths(batch.schema, columns)
+        arrays = [member(batch[top], *inner) if inner else batch[top] for top, *inner in paths]
+        yield from enumerate(zip(*map(_cells, arrays), strict=True), first)
+        first += len(batch)
+
+
+def parquet_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
+    with open_parquet(path) as file:
+        wanted = sorted({top for top, *_ in _paths(file.schema_arrow, columns)})
+        yield from batch_rows(file.iter_batches(BATCH_ROWS, columns=wanted), columns)
+
+
+def arrow_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
+    """The format of `datasets`' own cache and of its save_to_disk."""
+    with pa.OSFile(str(path)) as file:
+        yield from batch_rows(pa.ipc.open_stream(file), columns)

@@ -1,0 +1,156 @@
+"""Rows -> distinct problems that their scorer can pay for -> verl's Parquet schema. Every data set takes this path."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from verlkit.datasets.arrow import BATCH_ROWS
+from verlkit.datasets.cells import Cell, Message, Row, Unreadable
+from verlkit.datasets.scorers import Scorer
+from verlkit.errors import InputError
+from verlkit.files import atomic_path
+
+IMAGE_MARKER = "<image>"
+REPEAT = "a repeat of an earlier row"
+
+_TEXT = pa.string()
+# The same for every data set, because verl can join only files whose types agree.
+_SCHEMA = pa.schema(
+    {
+        "data_source": _TEXT,
+        "prompt": pa.list_(pa.struct({"role": _TEXT, "content": _TEXT})),
+        "ability": _TEXT,
+        "reward_model": pa.struct({"style": _TEXT, "ground_truth": _TEXT}),
+        "extra_info": pa.struct({"split": _TEXT, "index": pa.int64(), "question": _TEXT, "answer": _TEXT}),
+    }
+)
+# With this note `datasets` decodes the images, and verl then converts them to RGB.
+_IMAGE_SCHEMA = _SCHEMA.append(pa.field("images", pa.list_(pa.struct({"bytes": pa.binary(), "path": _TEXT}))))
+_IMAGE_NOTE = {"huggingface": json.dumps({"info": {"features": {"images": [{"_type": "Image"}]}}})}
+
+
+class Problem(NamedTuple):
+    question: str
+    truth: str
+    solution: str  # the source's whole answer
+    earlier_messages: tuple[Message, ...] = ()
+    images: tuple[bytes, ...] = ()
+
+
+@dataclass
+class Tally:
+    """How many rows share each remark, and where the first few are."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, remark: str, origin: str, number: int, value: str = "") -> None:
+        self.counts[remark] += 1
+        if self.counts[remark] <= 3:
+            self.examples[remark].append(f"{origin}:{number}" + (f" {value[:40]!r}" if value else ""))
+
+    def lines(self) -> list[str]:
+        return [
+            f"{count:,} {'row' if count == 1 else 'rows'}: {remark} "
+            f"({', '.join(self.examples[remark])}{', ...' * (count > 3)})"
+            for remark, count in self.counts.items()
+        ]
+
+
+class Dropped(Exception):
+    """Why a row is left out, and optionally the value at fault."""
+
+
+def _to_problem(cells: Sequence[Cell], truth_of: Callable[[str], str], scorer: Scorer) -> Problem:
+    for cell in cells:
+        if isinstance(cell, Unreadable):
+            raise Dropped(cell.reason)
+    question, solution, *rest = cells
+    earlier: tuple[Any, ...] = ()
+    if isinstance(question, tuple) and isinstance(question[-1], Message) and question[-1].role == "user":
+        earlier, question = question[:-1], question[-1].content
+    if not isinstance(question, str):
+        raise Dropped("the prompt is neither text nor a chat that ends with the user")
+    if not isinstance(solution, str):
+        raise Dropped("the answer is not text")
+    if not (question := question.strip()):
+        raise Dropped("the prompt is empty")
+    if not (truth := truth_of(solution).strip()):
+        raise Dropped("the answer is empty")
+    if not scorer.accepts(truth):
+        raise Dropped(f"the scorer could never pay for the answer, which must be {scorer.needs}", truth)
+    if not rest:
+        return Problem(question, truth, solution.strip(), earlier)
+    images = tuple(image for image in rest[0] if isinstance(image, bytes)) if isinstance(rest[0], tuple) else ()
+    if not images:
+        raise Dropped("the image is not stored in the file")
+    if IMAGE_MARKER not in question:
+        question = IMAGE_MARKER * len(images) + question
+    if question.count(IMAGE_MARKER) != len(images):
+        raise Dropped(f"the {IMAGE_MARKER} markers and the images differ in number")
+    return Problem(question, truth, solution.strip(), earlier, images)
+
+
+def collect(
+    tables: Mapping[str, Iterable[Row]], scorer: Scorer, dropped: Tally, truth_of: Callable[[str], str] = str
+) -> list[Problem]:
+    """The distinct problems in `tables`, whose cells are the prompt, the answer and optionally images."""
+    seen: set[tuple[Cell, ...]] = set()
+    problems: dict[tuple[object, ...], Problem] = {}
+    for origin, rows in tables.items():
+        for number, cells in rows:
+            if cells in seen:  # 99% of DAPO's rows end here
+                dropped.add(REPEAT, origin, number)
+                continue
+            try:
+                problem = _to_problem(cells, truth_of, scorer)
+            except Dropped as reason:
+                dropped.add(reason.args[0], origin, number, *reason.args[1:])
+                continue
+            seen.add(cells)
+            key = (problem.question, problem.truth, problem.earlier_messages, problem.images)
+            if problems.setdefault(key, problem) is not problem:
+                dropped.add(REPEAT, origin, number)
+    if not problems:
+        raise InputError("\n  ".join([f"{', '.join(tables)} has no usable row", *dropped.lines()]))
+    return list(problems.values())
+
+
+def with_instruction(question: str, instruction: str) -> str:
+    if "{question}" in instruction:
+        return instruction.replace("{question}", question)
+    return f"{question} {instruction}" if instruction else question
+
+
+def _record(problem: Problem, split: str, index: int, data_source: str, wording: Callable[[str], str]) -> Any:
+    return {
+        "data_source": data_source,
+        "prompt": [*problem.earlier_messages, ("user", wording(problem.question))],
+        "ability": "math",
+        "reward_model": ("rule", problem.truth),
+        "extra_info": (split, index, problem.question, problem.solution),
+        "images": [(image, None) for image in problem.images],
+    }
+
+
+def write_splits(
+    splits: Mapping[str, Sequence[Problem]], folder: Path, data_source: str, wording: Callable[[str], str]
+) -> dict[Path, int]:
+    """Write `folder/SPLIT.parquet` and return the row counts. No file is replaced until all are whole."""
+    with ExitStack() as scratch_files:
+        for split, problems in splits.items():
+            schema = _IMAGE_SCHEMA.with_metadata(_IMAGE_NOTE) if problems[0].images else _SCHEMA
+            scratch = scratch_files.enter_context(atomic_path(folder / f"{split}.parquet"))
+            with pq.ParquetWriter(scratch, schema) as writer:
+                for start in range(0, len(problems), BATCH_ROWS):
+                    numbered = enumerate(problems[start : start + BATCH_ROWS], start)
+                    records = [_record(problem, split, index, data_source, wording) for index, problem in numbered]
+                    writer.write_table(pa.Table.from_pylist(records, schema))
+    return {folder / f"{split}.parquet": len(problems) for split, problems in splits.items()}

@@ -1,0 +1,71 @@
+"""verl's built-in reward functions: which `data_source` selects each, and which answers it can pay for."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scorer:
+    data_source: str
+    instruction: str  # a scorer pays only for its own format, so the prompt must ask for it
+    cue: str  # what any instruction that asks for that format contains
+    accepts: Callable[[str], object]  # whether a response that states this truth earns full reward
+    needs: str  # what `accepts` wants, in words
+
+
+def box_end(text: str, start: int) -> int | None:
+    """Where the brace that was opened just before `start` closes. Like verl, this counts escaped braces too."""
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.start()
+    return None
+
+
+def _fits_a_box(truth: str) -> bool:
+    return bool(truth.strip()) and "\\boxed" not in truth and box_end(truth + "}", 0) == len(truth)
+
+
+def _fits_an_answer_line(truth: str) -> bool:
+    return bool(re.fullmatch(r"\S.{0,291} *", truth.lstrip(" "))) and len(truth) <= 292
+
+
+# The GSM8K and DAPO scorers read only the last 300 characters of a response.
+SCORERS = {
+    "gsm8k": Scorer(
+        "openai/gsm8k",
+        'Work step by step, then give the final answer as a plain number after "####".',
+        "####",
+        re.compile(r"(?=.{1,295}\Z)-?[0-9.]+").fullmatch,
+        "a plain number, without commas, units or spaces",
+    ),
+    "math": Scorer(
+        "DigitalLearningGmbH/MATH-lighteval",
+        "Work step by step, then put the final answer in \\boxed{}.",
+        "\\boxed",
+        _fits_a_box,
+        "text with balanced braces and no \\boxed of its own",
+    ),
+    "dapo": Scorer(
+        "math_dapo",
+        'Work step by step, then end with a line that holds only "Answer: " and the final answer.',
+        "Answer:",
+        _fits_an_answer_line,
+        "one line of at most 292 characters",
+    ),
+    "geo3k": Scorer(
+        "hiyouga/geometry3k",
+        "Start your response with <think>, reason step by step, close it with </think>, "
+        "then put the final answer in \\boxed{}.",
+        "\\boxed",
+        _fits_a_box,
+        "text with balanced braces and no \\boxed of its own",
+    ),
+}
+
+
+def custom_scorer(data_source: str) -> Scorer:
+    """Stands for the user's own reward function, of which nothing is known."""
+    return Scorer(data_source, "", "", str.strip, "any text")
