@@ -1,0 +1,1 @@
+"""Evidence that is kept in the repository, and the tables generated from it."""

@@ -1,0 +1,72 @@
+"""Finding logs, and reading them in blocks of whole lines so that memory does not grow with the file."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from verlkit.errors import VerlkitError
+
+BLOCK_BYTES = 1 << 18  # small enough to stay in the processor's cache between reading and scanning
+MAX_LINE_BYTES = 1 << 24
+COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+
+_GZIP = b"\x1f\x8b"
+_UNREADABLE = {
+    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text: convert it with `iconv -f UTF-16 -t UTF-8`",
+    (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", _GZIP): "is an archive: unpack it, or use plain gzip",
+}
+_LOG_NAMES = (("*.log", "*.log.gz"), ("*.jsonl", "*.jsonl.gz"), ("*.out", "*.out.gz"))
+
+
+def attempt_logs(path: Path) -> list[Path]:
+    """The logs of one run, oldest first: a file by itself, or those of a run folder."""
+    if not path.is_dir():
+        return [path]
+    for folder in (path / "logs", path):
+        for patterns in _LOG_NAMES:
+            if logs := [log for pattern in patterns for log in folder.glob(pattern) if log.is_file()]:
+                return sorted(logs, key=_natural_order)
+    raise VerlkitError(f"{path} holds no *.log file, and neither does {path / 'logs'}")
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Puts attempt-2 before attempt-10."""
+    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path.name.partition(".log")[0])]
+
+
+def read_blocks(path: Path) -> Iterator[bytes]:
+    """The bytes of a plain or gzipped log. Every block but the last ends at the end of a line."""
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            _refuse_other_formats(path, stream.peek(8))
+            carried = b""
+            while block := stream.read(BLOCK_BYTES):
+                rest = stream.readline(MAX_LINE_BYTES)
+                block, carried = b"".join((carried, block, rest)), b""
+                if len(rest) == MAX_LINE_BYTES:  # progress bars redraw with \r alone
+                    block, line_end, carried = block.rpartition(b"\r")
+                    if len(carried) >= MAX_LINE_BYTES:
+                        raise VerlkitError(f"{path} has a line longer than {MAX_LINE_BYTES >> 20} MiB: is it a log?")
+                    block += line_end
+                yield block
+            if carried:
+                yield carried
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise VerlkitError(f"{path} is a damaged gzip file ({error}): `zcat` recovers what is left") from error
+    except OSError as error:
+        raise VerlkitError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _refuse_other_formats(path: Path, head: bytes) -> None:
+    for signatures, problem in _UNREADABLE.items():
+        if head.startswith(signatures):
+            raise VerlkitError(f"{path} {problem}")
+
+
+def line_around(block: bytes, offset: int) -> tuple[int, int]:
+    """Start and end of the line that holds `offset`, without its newline."""
+    end = block.find(b"\n", offset)
+    return block.rfind(b"\n", 0, offset) + 1, len(block) if end < 0 else end

@@ -1,0 +1,147 @@
+"""Reading verl's console lines and its `file` logger's JSON lines into a Run."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from verlkit.errors import VerlkitError
+from verlkit.runs.export import is_export, read_export
+from verlkit.runs.logfile import COLOUR, attempt_logs, line_around, read_blocks
+from verlkit.runs.run import Launch, Run
+from verlkit.runs.scan import Scanner
+
+LAUNCH_FORMAT = 1
+STEP_LINE = rb"(?:^|[^/_])step: ?\d{1,12} - "  # not the keys timing_s/step and training/global_step
+FINAL_LINE = rb"Final validation metrics"
+EXIT_LINE = rb"verlkit exit: status=(\d{1,3})\b"
+
+_JSON_LINE = rb'"step": ?\d{1,12}(?:, ?"data"|\})'
+_PLANNED_LINE = rb"Total training steps: \d"
+_CONSOLE, _JSON, _PLANNED = range(3)
+
+# Only what a summary uses is kept; a step line has up to a few hundred keys.
+_KEPT_KEYS = (
+    r"critic/(?:rewards/mean|score/mean|grad_norm)|actor/(?:grad_norm|pg_loss|loss|entropy)|train/(?:loss|grad_norm)"
+    r"|response_length/(?:mean|clip_ratio)|response/aborted_ratio|(?:actor/)?perf/[\w/]+|timing_s/\w+"
+    r"|val(?:-core)?/[^:\r\n]+"
+)
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))"
+_WRAPPER = r"(?:[a-z][\w.]*\()?"  # np.float64(
+_WHOLE_VALUE = re.compile(r"\)|\.\d{3}|nan|inf|[\s\]]$")
+_PROGRESS_TOTAL = re.compile(rb"Training Progress:[^\r\n|]*\|[^\r\n|]*\| *\d+/(\d{1,12})")
+_LAUNCH_LINE = re.compile(rb"verlkit launch: (format=[^\r\n]*)")
+
+
+@cache
+def _scanner() -> Scanner:
+    return Scanner([STEP_LINE, _JSON_LINE, _PLANNED_LINE])
+
+
+class LogParser:
+    """Builds a Run from the blocks of one log, which may still be growing."""
+
+    def __init__(self, path: Path, metric: str | None = None) -> None:
+        self.run = Run(str(path), chosen_reward=metric)
+        keys = f"{re.escape(metric)}|{_KEPT_KEYS}" if metric else _KEPT_KEYS
+        self._is_kept = re.compile(keys).fullmatch
+        self._find_pairs = re.compile(rf" - ({keys}): ?{_WRAPPER}({_NUMBER})").findall
+        self._closing_keys: set[str] = set()
+        self._last_blocks = (b"", b"")
+
+    def feed(self, block: bytes) -> None:
+        if not self._last_blocks[1]:
+            self._read_launch(block)
+            self._read_progress(block)
+        self._last_blocks = (self._last_blocks[1], block)
+        starts = []
+        for _, kind, end in _scanner().scan(block):
+            if kind == _CONSOLE:
+                starts.append(block.rfind(b"step:", 0, end))
+            elif kind == _JSON:
+                self._read_json(block[slice(*line_around(block, end))])
+            elif planned := re.match(rb"\d+", block[end - 1 : end + 11]):
+                self.run.planned_steps = int(planned[0])
+        for start, limit in zip(starts, [*starts[1:], len(block)], strict=False):
+            end = block.find(b"\n", start, limit)
+            is_open = end < 0 and limit == len(block) and b"\r" not in block[start:]
+            self._read_console(block[start : limit if end < 0 else end], is_open)
+
+    def result(self) -> Run:
+        """The run so far. How it ended is in the log's tail, so only the tail is searched."""
+        tail = b"".join(self._last_blocks)
+        tail = tail[max(tail.rfind(b"verlkit launch: "), 0) :]
+        self.run.reached_end = FINAL_LINE in tail
+        if statuses := re.findall(EXIT_LINE, tail):
+            self.run.exit_status = int(statuses[-1])
+        self._read_progress(tail)
+        return self.run
+
+    def _read_console(self, record: bytes, is_open: bool) -> None:
+        if b"\x1b" in record:
+            record = COLOUR.sub(b" ", record).replace(b": ", b":")
+        text = record.decode(errors="replace")
+        if "100%|" in text:  # the one progress bar that starts with a digit
+            text = text.replace("100%|", " ")
+        step = int(text[len("step:") : text.index(" - ")])
+        whole_pairs, _, last_pair = text.rpartition(" - ")
+        closing_key = last_pair.partition(":")[0]
+        if is_open and not _WHOLE_VALUE.search(last_pair):
+            text = whole_pairs
+        if is_open and self._closing_keys and closing_key not in self._closing_keys and not self._ends_whole(text):
+            self.run.warnings.append(f"the line of step {step} is cut short, and is left out")
+        elif pairs := self._find_pairs(text):
+            self._closing_keys.add(closing_key)
+            self.run.metrics.add(step, [(key, float(value)) for key, value in pairs])
+
+    def _ends_whole(self, text: str) -> bool:
+        """Whether a line has all that a line before it had, as when a last step adds validation scores."""
+        return any(f" - {key}:" in text for key in self._closing_keys if not key.startswith("val"))
+
+    def _read_json(self, line: bytes) -> None:
+        try:
+            record = json.loads(line.decode("utf-8-sig", errors="replace"))
+            step, values = int(record["step"]), record["data"].items()
+            # The logger writes NaN as null.
+            kept = [(key, math.nan if value is None else value) for key, value in values if self._is_kept(key)]
+            numbers = [(key, float(value)) for key, value in kept if isinstance(value, int | float)]
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            return  # a cut line, or some other program's JSON
+        self.run.metrics.add(step, numbers)
+
+    def _read_progress(self, text: bytes) -> None:
+        if self.run.planned_steps is None and (progress := _PROGRESS_TOTAL.search(text)):
+            self.run.planned_steps = int(progress[1])
+
+    def _read_launch(self, head: bytes) -> None:
+        if not (line := _LAUNCH_LINE.search(head)):
+            return
+        fields = dict(re.findall(r"(\w+)=(\S*)", line[1].decode(errors="replace")))
+        counts = {name: int(value) for name, value in fields.items() if re.fullmatch("[0-9]{1,12}", value)}
+        if counts.get("format") != LAUNCH_FORMAT:
+            raise VerlkitError(
+                f"{self.run.path} has format {fields['format']} and this verlkit reads {LAUNCH_FORMAT}: upgrade verlkit"
+            )
+        if fields.get("device"):
+            self.run.launch = Launch(fields.get("recipe", ""), fields["device"], counts.get("devices"))
+        self.run.planned_steps = counts.get("steps")
+
+
+def read_attempt(path: Path, metric: str | None = None) -> Run:
+    if is_export(path):
+        return read_export(path, metric)
+    parser = LogParser(path, metric)
+    for block in read_blocks(path):
+        parser.feed(block)
+    return parser.result()
+
+
+def read_run(paths: Sequence[Path], metric: str | None = None) -> Run:
+    """One run from its attempts, oldest first. A path is a log, a run folder, or a CSV export of a curve."""
+    run, *resumed = (read_attempt(log, metric) for path in paths for log in attempt_logs(path))
+    for attempt in resumed:
+        run.resume_with(attempt)
+    run.path = str(paths[0])
+    return run

@@ -1,0 +1,23 @@
+"""Searching for many patterns at once, at the speed of memory. Python then looks only at the places found."""
+
+from collections.abc import Sequence
+
+import hyperscan
+
+Hit = tuple[int, int, int]  # start, index of the pattern, end
+
+
+class Scanner:
+    """Hyperscan reports every end of every match, overlapping ones included, and has no look-around or groups."""
+
+    def __init__(self, patterns: Sequence[bytes], *, with_starts: bool = False) -> None:
+        flags = hyperscan.HS_FLAG_MULTILINE | (hyperscan.HS_FLAG_SOM_LEFTMOST if with_starts else 0)
+        self._database = hyperscan.Database()
+        self._database.compile(expressions=list(patterns), ids=list(range(len(patterns))), flags=flags)
+
+    def scan(self, block: bytes) -> list[Hit]:
+        """Hits in the order of their ends. Starts are 0 unless they were asked for."""
+        hits: list[Hit] = []
+        add = hits.append
+        self._database.scan(block, lambda index, start, end, _flags, _context: add((start, index, end)))
+        return hits
