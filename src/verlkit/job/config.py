@@ -2,9 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from verlkit.job.launch import Argument
+from verlkit.job.release.verl import Verl
+
+# Why an override was not applied. Hydra accepts a "multirun" sweep, but it has no single value.
+Refusal = Literal["syntax", "sweep", "multirun", "absent", "present", "shape"]
+
+
+@dataclass(frozen=True)
+class Override:
+    argument: Argument
+    prefix: str  # "", "+", "++" or "~"
+    key: str
+    value: Any = None
+    package: str | None = None
+    refusal: Refusal | None = None
+    detail: str = ""  # of the refusal
+    detached: str | None = None  # a section that followed another until this override replaced it
+
+
+@dataclass(frozen=True)
+class Mistyped:
+    value: Any
+    kinds: frozenset[str]  # what was expected
+
+
+@dataclass(frozen=True)
+class Composition:
+    """How a config came about."""
+
+    verl: Verl
+    defaults: Mapping[str, Any]  # the tree before any override, with its interpolations
+    overrides: tuple[Override, ...]
+    mistyped: Mapping[str, Mistyped]
+    unresolved: Mapping[str, str]  # key -> why its interpolation fails
+    stands_in_for: str | None  # the entry module or config that cannot be seen, where main_ppo's was used instead
 
 
 @dataclass(frozen=True)
@@ -14,6 +48,7 @@ class Config:
     tree: Mapping[str, Any]  # plain dicts and lists; a missing mandatory value is None
     given: Mapping[str, Argument] = field(default_factory=dict)  # dotted key -> the last argument that set it
     unknown: frozenset[str] = frozenset()  # keys whose real value is not known; no verdict may rest on them
+    composition: Composition | None = None  # None for a tree that was not composed from arguments
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value at a dotted key, or `default` where it is absent or null."""
@@ -22,3 +57,10 @@ class Config:
             if not isinstance(value, Mapping) or (value := value.get(part)) is None:
                 return default
         return value
+
+    def registered(self, registry: str) -> tuple[str, ...]:
+        """Names read from verl's source, such as "advantage_estimators", "loss_modes" or "loggers".
+
+        `release/source.py` lists the registries. The result is empty where this verl has no such registry.
+        """
+        return self.composition.verl.names(registry) if self.composition else ()

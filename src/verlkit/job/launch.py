@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+MAIN_PPO = "verl.trainer.main_ppo"
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -15,12 +17,13 @@ class Origin:
 class Argument:
     text: str
     origin: Origin | None = None  # None in a bare argument list
+    unknown_because: str | None = None  # why the text may differ on the cluster, such as a variable that is unset here
 
 
 @dataclass(frozen=True)
 class Launch:
     arguments: tuple[Argument, ...]
-    module: str = "verl.trainer.main_ppo"
+    module: str = MAIN_PPO
     environment: Mapping[str, str] = field(default_factory=dict)  # what the trainer's process would see
     variable_origins: Mapping[str, Origin] = field(default_factory=dict)
     directory: Path = field(default_factory=Path.cwd)  # relative paths start here

@@ -1,0 +1,114 @@
+"""Launch -> Config. Where Hydra would refuse an override, the refusal is recorded and composition goes on."""
+
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from verlkit.errors import VerlkitError
+from verlkit.job.compose.declared import conformed, declared_kinds
+from verlkit.job.compose.entry import default_tree, find_entry, split_command_line
+from verlkit.job.compose.interpolation import ABSENT, MISSING, InterpolationError, KeyPath, Resolver, raw_value
+from verlkit.job.compose.overrides import apply_override, leaves, parse_override
+from verlkit.job.compose.renames import find_change
+from verlkit.job.compose.suggestions import nearest_key
+from verlkit.job.config import Composition, Config, Mistyped, Override
+from verlkit.job.launch import Argument, Launch
+from verlkit.job.release.verl import Verl
+
+MAX_ARGUMENTS = 5_000
+MAX_ARGUMENT_CHARACTERS = 1_000_000
+
+
+def compose(launch: Launch, verl: Verl) -> Config:
+    if len(launch.arguments) > MAX_ARGUMENTS or sum(len(a.text) for a in launch.arguments) > MAX_ARGUMENT_CHARACTERS:
+        raise VerlkitError(
+            f"the trainer gets more than {MAX_ARGUMENTS:,} arguments or {MAX_ARGUMENT_CHARACTERS:,} characters"
+        )
+    line = split_command_line(launch.arguments)
+    entry = find_entry(launch, line.flags, verl)
+    choices, overrides = [], []
+    for override in map(parse_override, line.overrides):
+        if override.refusal is None and entry.is_group(override.key) and not isinstance(override.value, dict):
+            choices.append(override.argument)
+        elif override.refusal == "sweep" and "--multirun" in line.flags:
+            overrides.append(replace(override, refusal="multirun"))
+        elif override.refusal or not override.key.startswith(("hydra.", "hydra/")):
+            overrides.append(override)
+    defaults = default_tree(entry, choices, verl, launch.origin)
+    if not isinstance(defaults.get("actor_rollout_ref"), dict):
+        raise VerlkitError(f"{launch.module} with the config {entry.name!r} is not one of verl's RL trainers")
+    composer = _Composer(launch, defaults, verl)
+    applied = tuple(map(composer.apply, overrides))
+    mistyped = composer.enforce_types()
+    tree = composer.resolved(composer.resolver.tree, ())
+    composition = Composition(verl, defaults, applied, mistyped, composer.unresolved, entry.stands_in_for)
+    given = {choice.text.partition("=")[0]: choice for choice in choices} | composer.given
+    return Config(tree, given, composer.unknown_keys(), composition)
+
+
+class _Composer:
+    def __init__(self, launch: Launch, defaults: dict[str, Any], verl: Verl) -> None:
+        self.defaults, self.verl = defaults, verl
+        self.resolver = Resolver(deepcopy(defaults), launch.environment, launch.directory)
+        self.given: dict[str, Argument] = {}
+        self.unknown: set[str] = set()
+        self.unresolved: dict[str, str] = {}
+
+    def apply(self, override: Override) -> Override:
+        result = override if override.refusal else apply_override(override, self.resolver)
+        meant = result
+        if result.refusal in ("absent", "present"):
+            # Go on with what the author meant, so that one wrong key does not set off other findings.
+            change = find_change(result.key, self.defaults) if result.refusal == "absent" else None
+            key = change.new if change and change.new and change.same_meaning else result.key
+            if key == result.key and result.refusal == "absent" and not change:
+                self.unknown.add(nearest_key(key, self.defaults) or key)
+            meant = replace(override, key=key, prefix="++")
+            if not change or key != result.key:
+                meant = apply_override(meant, self.resolver)
+        for key, _ in leaves(meant.key, meant.value):
+            self.given[key] = override.argument
+            if meant.refusal or override.argument.unknown_because:
+                self.unknown.add(key)
+            else:
+                self.unknown.discard(key)
+        return result
+
+    def enforce_types(self) -> dict[str, Mistyped]:
+        mistyped = {}
+        for key in self.given:
+            with suppress(InterpolationError):  # reported when the whole tree is resolved
+                path = tuple(key.split("."))
+                value = self.resolver.select(path)
+                if value is ABSENT or not (kinds := declared_kinds(key, self.defaults, self.verl)):
+                    continue
+                if (fitting := conformed(value, kinds)) is ABSENT:
+                    if path not in self.resolver.opaque:
+                        mistyped[key] = Mistyped(value, kinds)
+                    self.unknown.add(key)
+                    default = raw_value(self.defaults, key)
+                    fitting = None if default is ABSENT else default
+                parent = raw_value(self.resolver.tree, key.rpartition(".")[0])
+                if fitting is not value and isinstance(parent, dict):
+                    parent[path[-1]] = fitting
+        return mistyped
+
+    def resolved(self, node: Any, path: KeyPath) -> Any:
+        if isinstance(node, dict):
+            return {name: self.resolved(value, (*path, str(name))) for name, value in node.items()}
+        try:
+            value = self.resolver.resolve(node, path)
+        except InterpolationError as error:
+            self.unresolved[".".join(path)] = str(error)
+            return None
+        return None if value == MISSING else value
+
+    def unknown_keys(self) -> frozenset[str]:
+        """Whatever follows an unknown key by interpolation is unknown too."""
+        unknown = self.unknown | self.unresolved.keys() | set(map(".".join, self.resolver.opaque))
+        for reader, sources in self.resolver.sources.items():
+            for source in map(".".join, sources):
+                inner = [key for key in unknown if key == source or key.startswith(f"{source}.")]
+                unknown.update(".".join(reader) + key.removeprefix(source) for key in inner)
+        return frozenset(unknown)

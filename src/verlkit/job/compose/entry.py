@@ -1,0 +1,145 @@
+"""Which config a launch starts from: its entry module, Hydra's flags, and the tree of defaults."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from verlkit.errors import InputError, VerlkitError
+from verlkit.job.launch import MAIN_PPO, Argument, Launch, Origin
+from verlkit.job.release.cache import cached_json
+from verlkit.job.release.verl import Verl
+
+VALUE_FLAGS = {
+    "--config-name": "-cn", "--config-path": "-cp", "--config-dir": "-cd", "--cfg": "-c", "--package": "-p",
+}  # fmt: skip
+SWITCHES = {"--resolve", "--run", "-r", "--multirun", "-m", "--help", "-h", "--hydra-help", "--version"}
+VERL_CONFIG = "verl/trainer/config"
+
+
+class SelectionError(InputError):
+    """Hydra cannot build the tree of defaults, so there is no config at all."""
+
+    def __init__(self, message: str, origin: Origin | None) -> None:
+        super().__init__(message)
+        self.origin = origin
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    flags: dict[str, Argument]  # long name -> its value
+    overrides: list[Argument]
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    name: str
+    search_path: tuple[Path, ...] = ()
+    stands_in_for: str | None = None  # the module or config that cannot be seen here
+
+    def is_group(self, key: str) -> bool:
+        return "." not in key and any((folder / key).is_dir() for folder in (self.folder, *self.search_path))
+
+
+def split_command_line(arguments: Sequence[Argument]) -> CommandLine:
+    long_names = {short: long for long, short in VALUE_FLAGS.items()} | {long: long for long in VALUE_FLAGS}
+    line = CommandLine({}, [])
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.text.partition("=")
+        if name in long_names:
+            line.flags[long_names[name]] = replace(argument, text=value) if equals else next(remaining, argument)
+        elif name in SWITCHES:
+            line.flags["--multirun" if name == "-m" else name] = argument
+        elif name != "--":
+            line.overrides.append(argument)
+    return line
+
+
+def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
+    stand_in = Entry(verl.package / "trainer" / "config", "ppo_trainer")
+    asked_name = flags["--config-name"].text.removesuffix(".yaml") if "--config-name" in flags else None
+    if not (module := _module_file(launch, verl)) or not (declared := _hydra_main(module)):
+        name = "ppo_megatron_trainer" if "megatron" in (asked_name or "") else stand_in.name
+        return replace(stand_in, name=name, stands_in_for=launch.module)
+    folder = module.parent / (flags["--config-path"].text if "--config-path" in flags else declared[0])
+    folder = folder if folder.is_dir() else _search_folder(str(folder), launch, verl) or folder
+    extra = [launch.directory / flags["--config-dir"].text] if "--config-dir" in flags else []
+    name = asked_name or declared[1]
+    for place in (folder, *extra):
+        if (primary := place / f"{name}.yaml").is_file():
+            listed = (_search_folder(url, launch, verl) for url in _search_path(primary, launch))
+            return Entry(folder.resolve(), name, (*extra, *filter(None, listed)))
+    if not all(place.is_dir() for place in (folder, *extra)):
+        return replace(stand_in, stands_in_for=str((extra[0] if extra else folder) / f"{name}.yaml"))
+    choices = ", ".join(sorted(path.stem for path in folder.glob("[!_]*.yaml")))
+    origin = flags["--config-name"].origin if asked_name else launch.origin
+    raise SelectionError(f"there is no config called {name!r} (--config-name) in {folder}; it has: {choices}", origin)
+
+
+def _module_file(launch: Launch, verl: Verl) -> Path | None:
+    is_file = launch.module.endswith(".py")
+    relative = launch.module if is_file else launch.module.replace(".", "/") + ".py"
+    if launch.module == MAIN_PPO or (not is_file and launch.module.startswith("verl.")):
+        roots = [verl.package.parent]
+    else:  # launchers are written to be run from the top of their repository, wherever the check is run from
+        above = launch.origin.path.absolute().parents if launch.origin else ()
+        roots = [launch.directory, *map(Path, launch.environment.get("PYTHONPATH", "").split(":")), *above]
+    return next((root / relative for root in roots if (root / relative).is_file()), None)
+
+
+def _hydra_main(module: Path) -> tuple[str, str] | None:
+    decorator = re.search(r"^@hydra\.main\((.*?)\)$", module.read_text(errors="replace"), re.MULTILINE | re.DOTALL)
+    named = dict(re.findall(r"""(\w+)\s*=\s*["'](.*?)["']""", decorator[1])) if decorator else {}
+    return (named.get("config_path", ""), named["config_name"]) if "config_name" in named else None
+
+
+def _search_path(primary: Path, launch: Launch) -> list[str]:
+    if b"searchpath" not in (content := primary.read_bytes()):
+        return []
+    try:
+        return [str(url) for url in yaml.safe_load(content)["hydra"]["searchpath"]]
+    except yaml.YAMLError as error:
+        raise SelectionError(f"{primary} is not valid YAML: {error}", launch.origin) from error
+    except (KeyError, TypeError):
+        return []
+
+
+def _search_folder(url: str, launch: Launch, verl: Verl) -> Path | None:
+    """Hydra would import a `pkg://` entry, and with it torch or the user's code; here it becomes a folder."""
+    path = url.removeprefix("pkg://").replace(".", "/") if url.startswith("pkg://") else url.removeprefix("file://")
+    if path.rstrip("/").endswith(VERL_CONFIG):
+        return verl.package / "trainer" / "config"
+    return next((root / path for root in (launch.directory, verl.package.parent) if (root / path).is_dir()), None)
+
+
+def default_tree(entry: Entry, choices: Sequence[Argument], verl: Verl, origin: Origin | None) -> Any:
+    """The unresolved tree before any value is overridden. `choices` select config groups."""
+    texts = [choice.text for choice in choices]
+    try:
+        if all(folder.is_relative_to(verl.package) for folder in (entry.folder, *entry.search_path)):
+            key = ("defaults", verl.fingerprint, entry.folder, entry.name, entry.search_path, texts)
+            return cached_json(key, lambda: _compose(entry, texts))
+        return _compose(entry, texts)
+    except VerlkitError as error:
+        raise SelectionError(str(error), choices[-1].origin if choices else origin) from error
+
+
+def _compose(entry: Entry, choices: list[str]) -> Any:
+    from hydra import compose, initialize_config_dir
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    search_path = ",".join('"file://{}"'.format(str(folder).replace('"', '\\"')) for folder in entry.search_path)
+    try:
+        with warnings.catch_warnings(action="ignore"), initialize_config_dir(str(entry.folder), version_base=None):
+            return OmegaConf.to_container(compose(entry.name, [f"hydra.searchpath=[{search_path}]", *choices]))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        reason = " ".join(str(error).partition("Config search path")[0].split())
+        raise VerlkitError(f"Hydra cannot compose {' '.join([entry.name, *choices])}: {reason}") from error

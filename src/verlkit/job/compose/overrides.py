@@ -1,0 +1,144 @@
+"""Parsing overrides with Hydra, and applying them to a plain tree by its rules."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import OverrideType
+from hydra.errors import HydraException
+
+from verlkit.job.compose.interpolation import (
+    ABSENT,
+    MISSING,
+    InterpolationError,
+    KeyPath,
+    Resolver,
+    child,
+    is_interpolation,
+    raw_value,
+)
+from verlkit.job.config import Override, Refusal
+from verlkit.job.launch import Argument
+
+MAX_NESTING = 30
+PREFIXES = {OverrideType.CHANGE: "", OverrideType.ADD: "+", OverrideType.FORCE_ADD: "++", OverrideType.DEL: "~"}
+
+_parser = cache(OverridesParser.create)
+
+
+class _Refused(Exception):
+    def __init__(self, refusal: Refusal, detail: str = "") -> None:
+        self.refusal, self.detail = refusal, detail
+
+
+def parse_override(argument: Argument) -> Override:
+    try:
+        parsed = _parser().parse_override(argument.text)
+        override = Override(argument, PREFIXES[parsed.type], parsed.key_or_group, package=parsed.package)
+        if parsed.is_sweep_override():
+            return replace(override, refusal="sweep")
+        override = replace(override, value=parsed.value())
+        if _nesting(override.value) + override.key.count(".") > MAX_NESTING:
+            raise RecursionError
+        return override
+    except RecursionError:
+        detail = f"it nests deeper than {MAX_NESTING} levels"
+    except (HydraException, ValueError) as error:
+        detail = str(error) or "a character is not allowed where it stands"
+    key = argument.text.partition("=")[0].strip()
+    bare = key.lstrip("+~")
+    return Override(argument, key.removesuffix(bare), bare, refusal="syntax", detail=detail)
+
+
+def _nesting(value: Any) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if items is None else 1 + max(map(_nesting, items), default=0)
+
+
+def apply_override(override: Override, resolver: Resolver) -> Override:
+    """Change the resolver's tree as Hydra would, or leave it alone and say why Hydra would refuse."""
+    path = tuple(override.key.split("."))
+    try:
+        if override.package is not None:
+            raise _Refused("shape", f"there is no config group {override.key}")
+        if override.prefix == "~":
+            _delete(override, path, resolver)
+            return override
+        adds_scalar = override.prefix == "+" and not isinstance(override.value, dict | list)
+        if adds_scalar and (present := _select(path, resolver)) is not None:
+            raise _Refused("present", str(present))
+        return replace(override, detached=_update(path, deepcopy(override.value), bool(override.prefix), resolver))
+    except _Refused as refused:
+        return replace(override, refusal=refused.refusal, detail=refused.detail)
+
+
+def _select(path: KeyPath, resolver: Resolver) -> Any:
+    try:
+        for depth in range(1, len(path)):
+            parent = raw_value(resolver.tree, ".".join(path[:depth]))
+            parent = resolver.select(path[:depth]) if is_interpolation(parent) else parent
+            if not (parent is None or parent is ABSENT or isinstance(parent, dict | list)):
+                raise _Refused("shape", f"{'.'.join(path[:depth])} is a single value, not a section")
+        value = raw_value(resolver.tree, ".".join(path))
+        value = value if isinstance(value, dict | list) else resolver.select(path)
+    except InterpolationError as error:
+        raise _Refused("shape", str(error)) from error
+    return None if value is ABSENT or value == MISSING else value
+
+
+def _delete(override: Override, path: KeyPath, resolver: Resolver) -> None:
+    parent = raw_value(resolver.tree, ".".join(path[:-1])) if path[1:] else resolver.tree
+    if (value := _select(path, resolver)) is None:
+        raise _Refused("shape", "there is nothing to delete")
+    if override.value is not None and override.value != value:
+        raise _Refused("shape", f"its value is {value}, not {override.value}")
+    if isinstance(parent, dict):
+        del parent[path[-1]]
+
+
+def _update(path: KeyPath, value: Any, may_add: bool, resolver: Resolver) -> str | None:
+    """Returns the section, if any, that was inherited by interpolation and has now been replaced."""
+    node: Any = resolver.tree
+    depth = 0
+    while depth < len(path) - 1 and isinstance(child(node, path[depth]), dict | list):
+        node, depth = child(node, path[depth]), depth + 1
+    name, rest = path[depth], path[depth + 1 :]
+    old = child(node, name)
+    if isinstance(node, list) and old is ABSENT:
+        raise _Refused("shape", f"{'.'.join(path[:depth])} is a list of {len(node)}")
+    if not may_add and (rest or old is ABSENT):
+        raise _Refused("absent")
+    inherited = is_interpolation(old) and isinstance(_select(path[: depth + 1], resolver), dict)
+    for part in reversed(rest):
+        value = {part: value}
+    node[int(name) if isinstance(node, list) else name] = _merged(old, value, path, may_add, resolver)
+    return ".".join(path[: depth + 1]) if inherited else None
+
+
+def _merged(old: Any, new: Any, path: KeyPath, may_add: bool, resolver: Resolver) -> Any:
+    if not (isinstance(old, dict | list) and isinstance(new, dict | list)):
+        return new
+    if isinstance(old, list) != isinstance(new, list):
+        raise _Refused("shape", f"{'.'.join(path)} is a {'list' if isinstance(old, list) else 'section'}")
+    if isinstance(old, list) or isinstance(new, list):
+        return new
+    merged = dict(old)
+    for name, value in new.items():
+        if name not in old and not may_add:
+            raise _Refused("absent", f"{'.'.join(path)}.{name}")
+        inner = (*path, str(name))
+        before = _select(inner, resolver) if is_interpolation(old.get(name)) else old.get(name)
+        merged[name] = _merged(before, value, inner, may_add, resolver)
+    return merged
+
+
+def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The dotted keys that `key=value` sets, where the value may be a dict."""
+    if isinstance(value, dict) and value:
+        for name, inner in value.items():
+            yield from leaves(f"{key}.{name}", inner)
+    else:
+        yield key, value

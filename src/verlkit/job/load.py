@@ -1,0 +1,46 @@
+"""The ways to a Job: from a launcher, from a captured launch, or from a bare argument list."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from verlkit.errors import InputError
+from verlkit.job.build import build_job
+from verlkit.job.compose.composer import compose
+from verlkit.job.launch import Argument, Launch
+from verlkit.job.release.verl import Verl, find_verl
+from verlkit.job.view import Job
+
+
+def launch_from_arguments(
+    arguments: Sequence[str], environment: Mapping[str, str] | None = None, directory: Path | None = None
+) -> Launch:
+    """The environment and the directory are this process's own unless given."""
+    environment = dict(os.environ if environment is None else environment)
+    return Launch(
+        tuple(map(Argument, arguments)),
+        environment=environment,
+        directory=directory or Path.cwd(),
+        starts_own_ray=not environment.get("RAY_ADDRESS"),
+    )
+
+
+def job_from_launch(launch: Launch, verl: Verl | None = None, *, strict: bool = True) -> Job:
+    """Unless `strict`, overrides that Hydra would refuse are only recorded, in `job.config.composition`."""
+    config = compose(launch, verl or find_verl())
+    assert config.composition
+    refused = [override.argument.text for override in config.composition.overrides if override.refusal]
+    if strict and (wrong := [*refused, *config.composition.mistyped, *config.composition.unresolved]):
+        raise InputError(f"verl cannot use {', '.join(map(repr, wrong))}; `verlkit check` says why")
+    return build_job(launch, config)
+
+
+def job_from_arguments(
+    arguments: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    directory: Path | None = None,
+    verl: Verl | None = None,
+    *,
+    strict: bool = True,
+) -> Job:
+    return job_from_launch(launch_from_arguments(arguments, environment, directory), verl, strict=strict)

@@ -1,0 +1,1 @@
+"""A release of verl, read from its files and never imported."""

@@ -1,0 +1,80 @@
+"""Which verl a launch is checked against."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from verlkit.errors import VerlkitError
+from verlkit.job.release.cache import cached_json, digest
+
+PINNED_VERSION = "0.9.1"
+
+
+@dataclass(frozen=True)
+class Verl:
+    package: Path  # the folder that holds `trainer/`
+
+    @cached_property
+    def version(self) -> str:
+        path = self.package / "version" / "version"
+        return path.read_text().strip() if path.is_file() else "unknown"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any source or config file, so that an edited checkout is read again."""
+        paths = [str(Path(__file__).with_name("source.py"))]
+        for folder, _, files in os.walk(self.package):
+            paths += [f"{folder}/{name}" for name in files if name.endswith((".py", ".yaml"))]
+        stats = {path: os.lstat(path) for path in sorted(paths)}
+        return digest([(path, stat.st_mtime_ns, stat.st_size) for path, stat in stats.items()])
+
+    def fields(self, class_name: str) -> Mapping[str, str] | None:
+        """Field -> annotation of a config dataclass, inherited fields included."""
+        fields: Mapping[str, str] | None = self._source["fields"].get(class_name)
+        return fields
+
+    def names(self, registry: str) -> tuple[str, ...]:
+        """What is registered in one of `source.REGISTRIES` or `source.LISTS`; nothing where this verl has none."""
+        return tuple(self._source["names"].get(registry, ()))
+
+    def mentions(self, word: str) -> bool:
+        """Whether any of verl's code has this attribute or string, as it must to read a key of that name."""
+        return word in self._source["words"]
+
+    @cached_property
+    def _source(self) -> Any:
+        def derive() -> Any:
+            from verlkit.job.release.source import read_source
+
+            return read_source(self.package)
+
+        return cached_json(("source", self.fingerprint), derive)
+
+
+def find_verl(wanted: str | None = None, announce: Callable[[str], None] = lambda _: None) -> Verl:
+    """A checkout, a released version, or by default the installed verl, else the pinned release."""
+    if wanted and (Path(wanted).exists() or not re.fullmatch(r"v?\d+(\.\w+)+", wanted)):
+        if verl := _verl_at(Path(wanted).resolve()):
+            return verl
+        raise VerlkitError(f"--verl {wanted} is neither a version nor a folder that holds verl/trainer/config")
+    version = wanted.removeprefix("v") if wanted else None
+    spec = find_spec("verl")
+    for location in (spec and spec.submodule_search_locations) or ():
+        if (installed := _verl_at(Path(location))) and version in (None, installed.version):
+            return installed
+    from verlkit.job.release.wheel import fetched_package
+
+    if verl := _verl_at(fetched_package(version or PINNED_VERSION, announce)):
+        return verl
+    raise VerlkitError(f"the wheel of verl {version or PINNED_VERSION} has no trainer/config")
+
+
+@cache
+def _verl_at(folder: Path) -> Verl | None:
+    packages = (folder / "verl", folder)
+    return next((Verl(package) for package in packages if (package / "trainer" / "config").is_dir()), None)
