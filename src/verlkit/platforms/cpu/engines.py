@@ -1,0 +1,79 @@
+"""verl's own FSDP2 and Megatron engines, registered for the CPU."""
+
+import logging
+from typing import Any
+
+import torch
+from verl.workers import engine
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
+
+logger = logging.getLogger(__name__)
+
+
+class _Fsdp2OnCpu(engine.FSDPEngine):
+    def __init__(self, model_config: Any, engine_config: Any, *args: Any, **kwargs: Any) -> None:
+        # FSDP1 refuses `sync_module_states` on a CPU, and verl always asks for it.
+        object.__setattr__(engine_config, "strategy", "fsdp2")
+        super().__init__(model_config, engine_config, *args, **kwargs)
+
+    def _build_module(self) -> Any:
+        model = super()._build_module()
+        for name, module in model.named_modules():
+            if name.endswith("visual.patch_embed"):
+                _log_first_image(module)
+        return model
+
+
+def _log_first_image(patch_embedding: Any) -> None:
+    """verl only warns when it has no image processor, and then trains on the text alone: show that it did not."""
+
+    def log_once(_: object, inputs: tuple[Any, ...]) -> None:
+        pixels = inputs[0]
+        if pixels.any():  # a batch without images gets a blank one
+            logger.warning("verlkit: %d image patches reached the vision tower", len(pixels))
+            hook.remove()
+
+    hook = patch_embedding.register_forward_pre_hook(log_once)
+
+
+@engine.EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cpu")
+class CpuFsdpEngineWithLMHead(_Fsdp2OnCpu, engine.FSDPEngineWithLMHead):
+    pass
+
+
+@engine.EngineRegistry.register(model_type="value_model", backend=["fsdp", "fsdp2"], device="cpu")
+class CpuFsdpEngineWithValueHead(_Fsdp2OnCpu, FSDPEngineWithValueHead):
+    pass
+
+
+if engine.MegatronEngine is not None:
+
+    class _MegatronOnCpu(engine.MegatronEngine):
+        def __init__(self, model_config: Any, *args: Any, **kwargs: Any) -> None:
+            # These change torch for the whole process, so only a worker that builds Megatron applies them.
+            from verlkit.platforms.cpu.megatron import bridge, cuda, layers
+
+            cuda.redirect_to_cpu()
+            layers.use_plain_torch()
+            bridge.adapt(model_config.hf_config)
+            super().__init__(model_config, *args, **kwargs)
+
+        def load_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+            """Without Transformer Engine Megatron uses torch's AdamW, and loads into state that it expects to exist."""
+            optimizers = [chained.optimizer for chained in self.optimizer.chained_optimizers]
+            weights = [(adam, weight) for adam in optimizers for group in adam.param_groups for weight in group["params"]]
+            for adam, weight in weights:
+                moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+                adam.state[weight] = {"step": torch.tensor(0.0), **moments}
+            super().load_checkpoint(*args, **kwargs)
+            for adam, weight in weights:
+                # Megatron gives all weights one counter, which torch would then advance once for each of them.
+                adam.state[weight]["step"] = adam.state[weight]["step"].clone()
+
+    @engine.EngineRegistry.register(model_type="language_model", backend="megatron", device="cpu")
+    class CpuMegatronEngineWithLMHead(_MegatronOnCpu, engine.MegatronEngineWithLMHead):
+        pass
+
+    @engine.EngineRegistry.register(model_type="value_model", backend="megatron", device="cpu")
+    class CpuMegatronEngineWithValueHead(_MegatronOnCpu, engine.MegatronEngineWithValueHead):
+        pass

@@ -1,0 +1,1 @@
+"""What megatron-core and mbridge need to run without CUDA and Transformer Engine."""

@@ -1,0 +1,63 @@
+"""Megatron-Bridge needs Transformer Engine, so mbridge maps the weights. It knows only Transformer Engine's names."""
+
+import re
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from mbridge.core import llm_bridge
+from mbridge.core.bridge import Bridge
+from mbridge.core.util import ModelType, unwrap_model
+
+from verlkit.platforms.cpu.megatron.layers import decoder_spec
+
+
+def _grouped_name(name: str) -> str:
+    return re.sub(r"local_experts\.(\d+)\.(linear_fc\d\.weight)", r"\2\1", name)
+
+
+def _with_grouped_experts(model: Any) -> Any:
+    """The model as mbridge would see it if its experts were one grouped layer, over the same tensors."""
+    model = unwrap_model(model)
+    state = {_grouped_name(name): tensor for name, tensor in model.state_dict().items()}
+    return SimpleNamespace(decoder=model.decoder, state_dict=lambda: state)
+
+
+def _map_separate_experts() -> None:
+    load, to_global = Bridge.load_weights, Bridge._weight_name_mapping_mcore_local_to_global
+
+    def load_weights(bridge: Any, models: list[Any], *args: Any, **kwargs: Any) -> None:
+        load(bridge, [_with_grouped_experts(model) for model in models], *args, **kwargs)
+
+    def global_names(bridge: Any, model: Any, consider_ep: bool = True) -> dict[str, str]:
+        names = to_global(bridge, _with_grouped_experts(model), consider_ep)
+        return {name: names[_grouped_name(name)] for name in unwrap_model(model).state_dict() if "_extra_state" not in name}
+
+    Bridge.load_weights, Bridge._weight_name_mapping_mcore_local_to_global = load_weights, global_names
+
+
+def _map_separate_norms() -> None:
+    """Transformer Engine folds each norm into the linear layer after it, except before experts."""
+    to_hugging_face = Bridge._weight_name_mapping_mcore_to_hf
+
+    def hugging_face_names(bridge: Any, name: str) -> Any:
+        name = name.replace("input_layernorm.weight", "self_attention.linear_qkv.layer_norm_weight")
+        if not bridge.config.num_moe_experts:
+            name = name.replace("pre_mlp_layernorm.weight", "mlp.linear_fc1.layer_norm_weight")
+        return to_hugging_face(bridge, name)
+
+    Bridge._weight_name_mapping_mcore_to_hf = hugging_face_names
+
+
+@cache
+def _adapt_classes() -> None:
+    llm_bridge.get_gpt_decoder_block_spec = decoder_spec
+    _map_separate_experts()
+    _map_separate_norms()
+    if not hasattr(ModelType, "encoder_and_decoder"):  # mbridge compares with it; megatron-core 0.18 dropped it
+        ModelType.encoder_and_decoder = object()
+
+
+def adapt(hf_config: Any) -> None:
+    _adapt_classes()
+    hf_config.rope_theta = hf_config.rope_parameters["rope_theta"]  # where transformers 4 had it, and mbridge looks
