@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# DEVICE=cpu: the same launch, shrunk by verlkit and trained on its CPU platform.
+
+rehearsal_notes=()
+
+is_rehearsal() {
+    [[ $DEVICE == cpu ]]
+}
+
+shrink_arguments() {
+    local answer nodes=1
+    has_verlkit || die "DEVICE=cpu needs verlkit, which $PYTHON lacks. In a clone of verlkit run 'make setup', then \
+set PYTHON to its .venv/bin/python." 2
+    if [[ -n ${MASTER_ADDR:-} ]]; then nodes=${NNODES:-1}; fi
+    mapfile -d '' -t answer < <("$PYTHON" -m verlkit.cli.on_cpu shrink --run-dir "$RUN_DIR" --nodes "$nodes" \
+        --chosen "$caller_argument_count" -- "${arguments[@]}")
+    wait $! || exit
+    run_kind="a rehearsal of ${answer[0]}" miniature_plan=${answer[1]}
+    mapfile -t rehearsal_notes <<<"${answer[2]}"
+    full_size_arguments=("${arguments[@]}") arguments=("${answer[@]:3}")
+}
+
+prepare_rehearsal() {
+    shrink_arguments
+    # A small real model is trained for its own sake, in whatever layout suits it here.
+    if [[ $run_kind == *miniature* ]]; then
+        local shrunk=("${arguments[@]}")
+        arguments=("${full_size_arguments[@]}")
+        preflight
+        arguments=("${shrunk[@]}")
+    fi
+    trainer=("$PYTHON" -m verlkit.cli.on_cpu train --miniature "$miniature_plan" --)
+    ray=("$PYTHON" -m verlkit.cli.on_cpu ray --)
+}
+
+# verl prints its whole config, and some hundred figures a step. They stay in the log; the terminal gets the gist.
+show_gist() {
+    sed -unE -e 's/\x1b\[[0-9;]*m//g' -e '/^verlkit/p' -e 's/^\(.*(verlkit: )/\1/p' \
+        -e 's|.*(step:[0-9]+) - .*(critic/rewards/mean:)(np.float[0-9]*\()?([-0-9.a-z]{1,5}).*(timing_s/step:)(np.float[0-9]*\()?([0-9]+\.?[0-9]?).*|\1 - \2\4 - \5\7|p'
+}
+
+# verl carries on when a rollout or a reward fails for some prompts. A rehearsal is there to show that.
+rehearsal_lost_rollouts() {
+    is_rehearsal && grep -q 'Error in _run_prompt' "$attempt_log"
+}
