@@ -10,10 +10,11 @@ Hit = tuple[int, int, int]  # start, index of the pattern, end
 class Scanner:
     """Hyperscan reports every end of every match, overlapping ones included, and has no look-around or groups."""
 
-    def __init__(self, patterns: Sequence[bytes], *, with_starts: bool = False) -> None:
+    def __init__(self, patterns: Sequence[bytes], *, with_starts: bool = False, first_index: int = 0) -> None:
         flags = hyperscan.HS_FLAG_MULTILINE | (hyperscan.HS_FLAG_SOM_LEFTMOST if with_starts else 0)
         self._database = hyperscan.Database()
-        self._database.compile(expressions=list(patterns), ids=list(range(len(patterns))), flags=flags)
+        indexes = list(range(first_index, first_index + len(patterns)))
+        self._database.compile(expressions=list(patterns), ids=indexes, flags=flags)
 
     def scan(self, block: bytes) -> list[Hit]:
         """Hits in the order of their ends. Starts are 0 unless they were asked for."""

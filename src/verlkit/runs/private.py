@@ -1,0 +1,185 @@
+"""What is private in a log, as a table of rules.
+
+A rule has a trigger, which Hyperscan looks for, and a Python pattern that is tried where a trigger starts.
+Group 1 of the pattern is the private text. No rule may match a placeholder such as <ip-1>.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["keep", "secret", "key block", "email", "login", "ip", "ipv6", "mac", "host", "user", "path"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    trigger: bytes
+    pattern: bytes
+    whole_word: bool = False  # the pattern is tried at the start of the word in which the trigger starts
+
+
+WORD_START = rb"(?:(?<![A-Za-z0-9])|(?<=\dm)|(?<=\\[nrt]))"  # also after a colour code or an escaped line end
+
+_COLOUR = rb"(?:\x1b\[[\d;]*m)*"
+_IS = rb"""\\?["']?\]? {0,8}(?::|=>?)[ \t]{0,40}""" + _COLOUR  # between a key and its value
+_QUOTE = rb"""(?:\\?["']){0,4}"""
+_OCTET = rb"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
+_FOUR_NUMBERS = rb"\d{1,3}\.\d{1,3}\.\d{1,3}\.\d"
+_NAME = rb"([A-Za-z0-9_](?:[\w.-]{0,252}\w)?)"
+_HOST = rb"(?!\d+(?:\.\d+)*(?![\w.-]))" + _NAME + rb"(?![\w(])"
+_NUMBERED_HOST = rb"(?=[A-Za-z][\w.-]*?[\d-])" + _HOST
+_NOT_SET = (
+    rb"""(?![<$*{\[(=]|(?i:none|null|true|false|empty|dummy|bearer|basic|token|str|optional)(?![^\s"',;)}\]\\]))"""
+)
+_BARE_VALUE = rb"""[^\s"'\\\x1b]*[^\s"'\\\x1b,;)}\]]"""
+_VALUE = _QUOTE + _NOT_SET + rb"""((?<=")[^"\\\r\n]+(?=\\?")|(?<=')[^'\r\n]+(?=')|""" + _BARE_VALUE + rb")"
+_RANDOM_VALUE = rb"(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])(?!/)([\w+/%-]{16,}=*)(?![\w.])"
+_PATH = rb"[\w.+@%~/\x80-\xff-]"
+_BEFORE_PATH = rb"\dm|\\[nrt]| -[IL]| [\d&]?>>?|file://|val-core/|val-aux/|test_score/"
+
+_TOKEN_PREFIX = (
+    rb"hf_|gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|wandb_v1_|pypi-|npm_|AKIA|ASIA|AIza|LTAI|eyJ"
+)
+_PASSWORD_KEY = (
+    rb"(?i:password|passwd|passphrase|_pass|_pwd|secret|credentials?|(?:api|access|secret|private)[_-]?key(?:_id)?)"
+)
+_SPECIAL_TOKEN = b"".join(
+    rb"(?<!%s[_ ])" % word for word in b"eos bos pad unk sep cls mask per stop image video".split()
+)
+_OTHER_KEY = rb"(?i:key|auth|sig|signature|_pat|_ak|_sk)"
+_HOST_KEY = rb"(?i:host_?name|node_?name|master_addr|head_(?:addr|node|host)|ray_address|pod_name|nodelist)|--address"
+_USER_KEY = rb"USER|LOGNAME|(?i:user_?name|wandb_entity)"
+_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|vllm|cu1\d)"
+_PUBLIC_SUFFIX = rb"com|net|org|edu|gov|cn|io|ai|dev|cloud"
+_PRIVATE_SUFFIX = rb"local|localdomain|internal|intranet|lan|corp|svc|cluster"
+
+
+def _keyed(kind: Kind, key: bytes, value: bytes, before: bytes = b"") -> Rule:
+    return Rule(kind, rb"""(?:%s)(?:\\?["']\]?)? ?[ :=]""" % key, before + rb"(?:%s)" % key + _IS + value)
+
+
+def _after(kind: Kind, words: bytes, value: bytes) -> Rule:
+    return Rule(kind, words, rb"(?:%s)" % words + _COLOUR + value)
+
+
+def _word(kind: Kind, trigger: bytes, pattern: bytes) -> Rule:
+    """A trigger that began with the whole word would make Hyperscan ten times slower."""
+    return Rule(kind, trigger, rb"(?:(?<=\x1b\[)\d*m|(?<=;)\d+m|(?<=\\)[nrt])?+[.+-]*+" + pattern, whole_word=True)
+
+
+# Of rules that start at the same place, the first wins.
+RULES = (
+    Rule(
+        "key block",
+        rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
+        rb"-----BEGIN [A-Z ]+-----((?s:.{0,16000}?)(?=-----END)|.*(?:\n.*[A-Za-z0-9+/]{40}.*)*)",
+    ),
+    Rule(
+        "secret",
+        rb"(?:%s)[\w-]{8}" % _TOKEN_PREFIX,
+        WORD_START + rb"((?:%s)(?=[\w-]*[A-Z\d]|[a-z]{20})[\w-]{12,}(?:\.[\w-]{8,})*)" % _TOKEN_PREFIX,
+    ),
+    _keyed("secret", _PASSWORD_KEY, _VALUE),
+    # Counts of tokens, and a tokenizer's special tokens, are not credentials.
+    _keyed("secret", rb"(?i:token)", rb"""(?!["']?(?:[-\d.]{1,19}(?![\w-])|\d+\.\d|np\.))""" + _VALUE, _SPECIAL_TOKEN),
+    _keyed("secret", _OTHER_KEY, _QUOTE + _RANDOM_VALUE),
+    _keyed("secret", rb"(?i:authorization|cookie)", _QUOTE + rb"(?:[A-Za-z]{3,10} )?" + _VALUE),
+    _after("secret", rb"[Bb]earer |(?:wandb|swanlab) login (?:--relogin |-k )?", rb"(?!-)([\w.~+/=-]{12,})"),
+    _after("secret", rb"-(?:token|password|secret|key) |sshpass -p ?", rb"(?!-)(?=\S{6})" + _VALUE),
+    _after("secret", rb" (?:-u|--user) ", _QUOTE + rb"""(?!<)([\w.-]+:[^\s"']+)"""),
+    Rule("secret", rb"://[^\s/]", rb"""://(?!<secret>@)([^\s/"']{1,512}|[\w.-]+:(?!\d+/)[^\s"'@]{1,256})@"""),
+    _after("path", rb"(?:hdfs|s3a?|gs|obs|oss|cos|nfs)://", rb"(\w[\w:.-]*%s*)" % _PATH),
+    _after("user", rb"wandb\.ai/|swanlab\.cn/@", rb"(?!authorize|site)" + _NAME + rb"/"),
+    Rule("host", rb"://[^\s/]", rb"""://(?:[^\s/"']{1,512}@)?""" + _HOST),
+    _word("email", rb"\w@[A-Za-z0-9]", rb"(\w[\w.+-]*@(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})(?![\w-])"),
+    _word("login", rb"\w@[A-Za-z0-9]", rb"([A-Za-z_][\w.-]*@(?:[A-Za-z][\w.-]*\w|%s\d*))(?![\w@])" % _FOUR_NUMBERS),
+    # Version numbers of four parts look like addresses.
+    Rule(
+        "keep",
+        rb"(?:[=~<>]=|[ _-]v|(?i:version)[ :=\"'_]{1,4})\d{1,3}\.\d{1,3}\.\d{1,3}\.\d",
+        rb"(\D+[\d.]+)(?![\d.]|:\d)",
+    ),
+    Rule(
+        "keep",
+        rb"%s[ :=\"'_/-]{1,3}%s" % (_VERSIONED, _FOUR_NUMBERS),
+        rb"(%s\D+(?!10\.|1\d\d\.|2\d\d\.)[\d.]+)(?![\d.]|:\d)" % _VERSIONED,
+    ),
+    Rule(
+        "ip",
+        _FOUR_NUMBERS,
+        rb"(?<!\d)(?<!\d\.)(%s(?:\.%s){3})(?!\d|\.\d|\.?(?:post|dev|rc|RC)\d|\+\w)" % (_OCTET, _OCTET),
+    ),
+    Rule(
+        "mac",
+        rb"(?:[0-9a-fA-F]{2}:){5}[0-9a-fA-F]",
+        WORD_START + rb"((?:[0-9a-fA-F]{2}:){5,19}[0-9a-fA-F]{2})(?![\w:])",
+    ),
+    Rule(
+        "ipv6",
+        rb"[2fF][0-9a-fA-F]{3}:(?::|[0-9a-fA-F]{1,4}:[0-9a-fA-F:])",
+        WORD_START + rb"([0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){1,6}:[0-9a-fA-F]{1,4})(?!\w)",
+    ),
+    _keyed(
+        "host",
+        _HOST_KEY,
+        _QUOTE + rb"(?!\w+://)((?=[\w.-]*[A-Za-z])[\w-]+\[[\d,-]+\]|[\w.,-]*[A-Za-z][\w.,-]*\w)(?![\w(])",
+    ),
+    _keyed(
+        "host",
+        rb"(?i:host|node)",
+        rb"""(?:(?<==)|(?=["'\\]|[\w.]*[\d-]|[\w.]+\r?$))""" + _QUOTE + _HOST,
+        rb"(?<![A-Za-z])(?<!per_)",
+    ),
+    _after("host", rb"(?:[Oo]n|[Ff]rom|[Tt]o) (?:host|node) |[Hh]ostname ", _QUOTE + _NUMBERED_HOST),
+    _word("host", rb"\w:\d{1,8}:\d{1,8} \[\d{1,2}\] (?:[NH]CCL|\w{1,12}/)", _HOST),
+    _after("host", rb"connect(?:ed|ing)? to [\[(]|network addresses of \(", _HOST + rb"(?:\]:|, )\d"),
+    _word(
+        "host",
+        rb"[a-z\d]:\d{4,5}(?:[^\w:-]|$)",
+        rb"(?<![/@])(?<!- )(?=[a-z][a-z-]*\d|[a-z]+-)([a-z][a-z\d-]*[a-z\d]):\d{4,5}(?![\w:-]|\.\d)",
+    ),
+    Rule("host", rb"ip-\d{1,3}-\d{1,3}-\d{1,3}-\d", WORD_START + _NAME),
+    _word(
+        "host",
+        rb"\w\.(?:%s|%s)(?:[^\w(]|$)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
+        # Python's dotted names end in such words too, but seldom have a digit or a hyphen.
+        rb"(?<!/)((?=[a-z.]*[\d-]|[a-z.]+\.(?:com|edu|cn|lan|corp|svc|cluster\.local)\b)"
+        rb"(?:[A-Za-z\d-]+\.)+(?:%s|%s))(?![\w(-]|\.\w)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
+    ),
+    _keyed("user", _USER_KEY, _QUOTE + _NAME + rb"(?![\w(@])"),
+    # "user: ..." also opens a chat turn.
+    _keyed(
+        "user",
+        rb"[Uu]ser",
+        rb"""(?:(?<==)|(?=["'\\]+[\w.-]+["'\\]|[a-z][\w.-]*\r?$))""" + _QUOTE + _NAME + rb"(?![\w(@])",
+        rb"(?<![A-Za-z])",
+    ),
+    _after("user", rb"[Ll]ogged in as:? |:\\{1,2}Users\\{1,2}|pytest-of-|torchinductor_", _NAME + rb"(?![\w@])"),
+    Rule("user", rb"ogged in as:? ", rb"ogged in as:? \S+ \(" + _COLOUR + _NAME),
+    Rule("user", rb"uid=\d{1,10}\(", rb"uid=\d+\(" + _NAME),
+    Rule(
+        "path",
+        rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]",
+        rb"""[^/]?((?<=["'])/(?:%s+ (?=[\w.-]+/))+%s+(?=["'])|/%s+)""" % (_PATH, _PATH, _PATH),
+    ),
+    Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s+)" % (_BEFORE_PATH, _PATH)),
+    Rule("path", rb"/(?:home|Users|root|mnt)/", rb"(/%s+)" % _PATH),
+)
+
+PUBLIC_HOST = re.compile(
+    rb"(?:[\w-]+\.)*(?:github\.com|githubusercontent\.com|github\.io|gitee\.com|gitcode\.com|pytorch\.org|python\.org|ray\.io"
+    rb"|huggingface\.co|hf\.co|modelscope\.cn|wandb\.(?:ai|me)|swanlab\.cn|readthedocs\.io|vllm\.ai|hiascend\.com"
+    rb"|(?:docs|developer|www)\.nvidia\.com|hydra\.cc|arxiv\.org|pypi\.org|pydantic\.dev|numpy\.org|apache\.org|pypa\.io)"
+)
+PUBLIC_ADDRESS = re.compile(rb"127\..*|0\.0\.0\.0|255\..*")
+# Names of nobody in particular, and words that logs and metric keys are made of. Replaced where they are given
+# as a name, but not hunted through the rest of the log.
+COMMON_WORDS = frozenset(
+    b"root admin user users host node head master main worker runner ubuntu debian docker test dev app ray work data "
+    b"tmp home share shared models model cache verl verlkit vllm torch python cpu gpu npu gcu cuda actor critic ref "
+    b"rollout reward rewards score step steps train training trainer val core aux perf timing response prompt length "
+    b"max min mean std acc loss grad norm gen adv math openai gsm8k launch exit status format recipe device devices "
+    b"error final total path site packages secret email ip mac the".split()
+)
+NOT_A_NAME = frozenset(b"localhost none null true false auto local unknown default str self".split())

@@ -1,0 +1,88 @@
+"""Sanitizing whole files, and finding what sanitizing would change."""
+
+import getpass
+import gzip
+import socket
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from verlkit.errors import VerlkitError
+from verlkit.files import atomic_path
+from verlkit.runs.logfile import read_blocks
+from verlkit.runs.redact import Redactor
+
+_OPENING_BLOCKS = 8  # a log names its hosts and users early, so one pass over the rest is usually enough
+_MAX_KEY_BYTES = 16_000
+
+
+def local_redactor(names: Iterable[str] = ()) -> Redactor:
+    """A redactor that knows this machine's and this user's names, and any others to be removed."""
+    redactor = Redactor()
+    host = socket.gethostname().encode()
+    for name in (host, host.partition(b".")[0]):
+        redactor.learn("host", name)
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        redactor.learn("user", getpass.getuser().encode())
+    for user in names:
+        redactor.learn("user", user.encode())
+    return redactor
+
+
+def sanitize_files(sources_and_targets: Sequence[tuple[Path, Path]], redactor: Redactor) -> None:
+    """Write sanitized copies that share their placeholders. A target that ends in .gz is compressed."""
+    for source, target in sources_and_targets:
+        if target.exists() and not target.is_file():
+            raise VerlkitError(f"{target} is not a regular file")
+        if target.exists() and source.exists() and target.samefile(source):
+            raise VerlkitError(f"{target} is the input itself: write the sanitized copy under another name")
+        _learn_from(islice(_blocks(source), _OPENING_BLOCKS), redactor)
+    for source, target in sources_and_targets:
+        with atomic_path(target) as scratch:
+            _write(source, scratch, redactor)
+            while redactor.hunt_learned_names():  # a name given late may stand bare in earlier lines
+                _write(source, scratch, redactor)
+
+
+def learn_names(sources: Iterable[Path], redactor: Redactor) -> None:
+    for source in sources:
+        _learn_from(_blocks(source), redactor)
+
+
+def unsanitized_lines(source: Path, redactor: Redactor) -> Iterator[tuple[int, str]]:
+    """The number of each line that sanitizing changes, and the line as it should be."""
+    learn_names([source], redactor)
+    first = 1
+    for block in _blocks(source):
+        if (redacted := redactor.redact(block)) != block:
+            pairs = zip(block.split(b"\n"), redacted.split(b"\n"), strict=True)
+            for number, (before, after) in enumerate(pairs, first):
+                if before != after:
+                    yield number, after.decode(errors="replace")
+        first += block.count(b"\n")
+
+
+def _learn_from(blocks: Iterable[bytes], redactor: Redactor) -> None:
+    for block in blocks:
+        redactor.redact(block)
+    redactor.hunt_learned_names()
+
+
+def _write(source: Path, target: Path, redactor: Redactor) -> None:
+    with target.open("wb") as file:
+        # Without a name or a time, the same log gives the same bytes.
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if target.suffix == ".gz" else file as stream:
+            for block in _blocks(source):
+                stream.write(redactor.redact(block))
+
+
+def _blocks(source: Path) -> Iterator[bytes]:
+    """Blocks that do not end inside a private key, the one secret of several lines."""
+    if source.exists() and not source.is_file():
+        raise VerlkitError(f"{source} is not a regular file; a pipe must be saved first, because it is read twice")
+    blocks = read_blocks(source)
+    for block in blocks:
+        if (begin := block.rfind(b"-----BEGIN", -_MAX_KEY_BYTES)) >= 0 and block.find(b"-----END", begin) < 0:
+            block += next(blocks, b"")
+        yield block
