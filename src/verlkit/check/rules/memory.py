@@ -1,0 +1,180 @@
+"""What cannot fit a device, and what may not. The planner computes the figures."""
+
+from collections.abc import Iterator
+from math import ceil
+
+from verlkit.check.rule import Fault, Skipped, Target, rule
+from verlkit.errors import VerlkitError
+from verlkit.job import keys
+from verlkit.job.layout import rollout_layouts, rollout_reasons
+from verlkit.job.view import ROLLOUT, Job, MegatronLayout
+from verlkit.plan import estimate as phases
+from verlkit.plan.estimate import USABLE_SHARE, Estimate, Phase, estimate
+from verlkit.plan.rollout import EngineMemory, engine_memory
+from verlkit.plan.settings import OPTIMIZER
+from verlkit.plan.usage import gib
+from verlkit.plan.words import parts_of
+from verlkit.plan.workload import Workload, workload_of
+
+SEE_PLAN = "`verlkit plan` lists layouts that fit; for other hardware pass --device"
+ENGINES_WITH_A_SHARE = ("vllm", "sglang", "trtllm")
+
+
+@rule("training-memory")
+def training_memory(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+    """Weights, gradients and optimizer state must fit the device, beside whatever else stays on it.
+
+    Only what no sequence length can change is counted, so the job cannot run. `param_offload` and
+    `optimizer_offload` free memory between phases, not during the update: only Megatron's CPU optimizer and
+    FSDP2's `offload_policy` do that. During the rollout, all that is not offloaded must fit beside the engine's
+    share. A model or a setting that the planner can only approximate gets a warning at most.
+    """
+    try:
+        workload = workload_of(job, target.device, target.stack)
+    except VerlkitError as error:
+        yield Skipped(f"memory: {error}")
+        return
+    if any(workload.reasons()):
+        yield Skipped("training memory: the layout has to be valid first")
+        return
+    if workload.doubts:
+        yield Skipped(f"memory is only approximate: {'; '.join(workload.doubts)}")
+    if phase := _hopeless_phase(estimate(workload)):
+        message = (
+            f"for {phase.busy.model.name}, the {phase.name} phase needs at least {gib(phase.usage.state)} GiB of memory "
+            f"on {_device(workload, phase)}: {parts_of(phase, state_only=True)}"
+        )
+        yield _fault(workload, message, *_remedy(job, workload, phase))
+
+
+@rule("rollout-memory")
+def rollout_memory(job: Job, target: Target) -> Iterator[Fault]:
+    """A rollout replica's weights, and the KV cache of one sequence of `max_model_len`, must fit the engine's share.
+
+    The share is `gpu_memory_utilization` of each device. An unset `max_model_len` is the model's whole context.
+    It is a warning when they fit only by leaving out the engine's working memory, which is estimated.
+    """
+    workload = _workload(job, target)
+    if not workload or not _has_share(job) or any(rollout_reasons(job.rollout, workload.actor.model, job.cluster)):
+        return
+    rollout, engine = job.rollout, engine_memory(workload, job.rollout)
+    if engine.needed <= engine.share:
+        return
+    share_key, length_key = keys.rollout_key(job.config, "gpu_memory_utilization"), f"{ROLLOUT}.max_model_len"
+    message = (
+        f"each of a rollout replica's {rollout.replica_size} devices (tensor_model_parallel_size={rollout.tp}) needs "
+        f"{gib(engine.weights)} GiB of memory for weights of {workload.actor.model.name}, {gib(engine.longest)} for the "
+        f"KV cache of one longest sequence and about {gib(engine.working)} to work in, and gets "
+        f"gpu_memory_utilization={rollout.memory_share:g} x {gib(workload.capacity)} = {gib(engine.share)} GiB of "
+        f"a {workload.device.name}"
+    )
+    at_fault = (keys.ROLLOUT_KEYS["tp"], share_key, length_key, keys.ROLLOUT_KEYS["dp"])
+    certain = engine.weights + engine.longest > engine.share
+    yield _fault(workload, message, _rollout_remedy(workload, engine, share_key), at_fault, certain=certain)
+
+
+@rule("tight-memory", "warning")
+def tight_memory(job: Job, target: Target) -> Iterator[Fault]:
+    """The estimated peak, with every sequence at its full length, should leave 5% of the device free.
+
+    Such a job may run for as long as responses stay short, and run out of memory when they grow.
+    """
+    workload = _workload(job, target)
+    if not workload or workload.doubts or any(workload.reasons()):
+        return
+    result = estimate(workload)
+    phase = result.peak
+    if phase.total <= USABLE_SHARE * workload.capacity or _hopeless_phase(result):
+        return
+    if phase.engine.total and (result.engine.needed > result.engine.share or not _has_share(job)):
+        return  # rollout-memory speaks of the first, and the second has no share to count
+    message = (
+        f"with sequences at their full {job.batches.sequence_length} tokens, the {phase.name} phase needs an "
+        f"estimated {gib(phase.total)} GiB of memory on {_device(workload, phase)}: {parts_of(phase)}"
+    )
+    yield Fault(message, *_remedy(job, workload, phase))
+
+
+def _workload(job: Job, target: Target) -> Workload | None:
+    try:
+        return workload_of(job, target.device, target.stack)
+    except VerlkitError:
+        return None  # training-memory lists it as skipped
+
+
+def _has_share(job: Job) -> bool:
+    return job.rollout.engine in ENGINES_WITH_A_SHARE and 0 < job.rollout.memory_share <= 1
+
+
+def _fault(workload: Workload, message: str, fix: str, at_fault: tuple[str, ...], *, certain: bool = True) -> Fault:
+    if workload.doubts:
+        message += f" (approximate: {workload.doubts[0]})"
+    return Fault(message, fix, at_fault, severity=None if certain and not workload.doubts else "warning")
+
+
+def _device(workload: Workload, phase: Phase) -> str:
+    staged = isinstance(layout := workload.actor.layout, MegatronLayout) and layout.pp > 1
+    where = f"each device of pipeline stage {phase.stage}" if staged else "each device"
+    return f"{where}, and a {workload.device.name} has {gib(workload.capacity)}"
+
+
+def _hopeless_phase(result: Estimate) -> Phase | None:
+    workload = result.workload
+    engine_counts = result.engine.needed <= result.engine.share <= workload.capacity
+
+    def floor(phase: Phase) -> float:
+        size = phase.trainer.state + phase.engine.state * engine_counts
+        layout = phase.busy.layout
+        # Published Ascend runs held less than Megatron's source says a partial CPU optimizer leaves on the device.
+        if workload.device.kind == "npu" and isinstance(layout, MegatronLayout) and layout.cpu_optimizer_fraction:
+            size -= phase.trainer.optimizer
+        return size
+
+    for name in (phases.UPDATE, phases.ROLLOUT, phases.SYNC):
+        phase = max((stage.phases[name] for stage in result.stages), key=floor)
+        if floor(phase) > workload.capacity:
+            return phase
+    return None
+
+
+def _remedy(job: Job, workload: Workload, phase: Phase) -> tuple[str, tuple[str, ...]]:
+    """What to change, and the keys at fault."""
+    member, usage, room = phase.busy, phase.usage, USABLE_SHARE * workload.capacity
+    role, layout = member.role, member.layout
+    fields = ("tp", "pp", "ep", "cp", "etp") if isinstance(layout, MegatronLayout) else ("shard_size", "ulysses")
+    shape = (keys.NODES, keys.DEVICES_PER_NODE, *(keys.layout_key(job.config, role, field) for field in fields))
+    micro = role.update if phase.name == phases.UPDATE and role.update else role.inference
+    micro_key = micro.tokens_key if micro.dynamic else micro.samples_key
+    lengths = ("data.max_response_length", "data.max_prompt_length")
+
+    if phase.engine.kv_cache and phase.trainer.state < room and (usage.state > room or phase.name == phases.ROLLOUT):
+        share_key = keys.rollout_key(job.config, "gpu_memory_utilization")
+        offload = [f"{role.layout_section}.{name}" for name in ("param_offload", "optimizer_offload")]
+        free = f"set {' and '.join(offload)} to True" if job.rollout.sleeps else "let the rollout engine sleep"
+        share = int(100 * (room - phase.trainer.total) / workload.capacity) / 100
+        fix = f"lower {share_key} to {share:g}, or {free}" if share > 0 else free
+        return f"{fix}. {SEE_PLAN}", (share_key, *offload, *shape)
+    if usage.activations + usage.logits > max(phase.total - room, 0) and usage.state < room:
+        more = "split sequences over more devices"
+        if isinstance(layout, MegatronLayout) and layout.recompute_granularity != "full" and not usage.logits:
+            more += ", or recompute activations"
+        return f"lower {micro_key}, or {more}. {SEE_PLAN}", (micro_key, *lengths, *shape)
+    nodes = ceil(workload.cluster.nodes * max(usage.state, phase.total) / room)
+    fix = f"spread the model over more devices, about {keys.NODES}={nodes} or more"
+    if isinstance(layout, MegatronLayout) and usage.optimizer and phase.total - usage.optimizer < room:
+        fix += f", or keep optimizer state on the host with {role.section}.{OPTIMIZER}.optimizer_cpu_offload"
+    return f"{fix}. {SEE_PLAN}", shape
+
+
+def _rollout_remedy(workload: Workload, engine: EngineMemory, share_key: str) -> str:
+    rollout, length = workload.rollout, workload.batches.sequence_length
+    options = []
+    if engine.longest > engine.sequence and engine.needed - engine.longest + engine.sequence <= engine.share:
+        options.append(f"{ROLLOUT}.max_model_len={length}")
+    for other in rollout_layouts(rollout, workload.actor.model, workload.cluster):
+        if other.dp == rollout.dp and engine_memory(workload, other).needed <= engine.share:
+            options.append(f"{keys.ROLLOUT_KEYS['tp']}={other.tp}")
+            break
+    if (share := ceil(20 * engine.needed / workload.capacity) / 20) < USABLE_SHARE:
+        options.append(f"{share_key}={share:g}")
+    return f"{'set ' + ', or '.join(options) if options else f'raise {keys.NODES} and the rollout TP'}. {SEE_PLAN}"

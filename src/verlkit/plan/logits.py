@@ -1,0 +1,41 @@
+"""The most that logits and their copies hold at once, as verl turns them into log-probabilities and entropy."""
+
+from verlkit.plan.settings import Loss
+from verlkit.plan.usage import BF16, FP32
+
+FUSED_CHUNK = 512  # tokens, in verl's FusedLinearForPPO
+FUSED_COPIES = 6  # FP32 tensors of a chunk's size in its backward pass
+
+
+def _fused(tokens: float, vocabulary: float) -> float:
+    return min(tokens, FUSED_CHUNK) * vocabulary * FUSED_COPIES * FP32
+
+
+def megatron_logits(tokens: float, vocabulary: float, loss: Loss, *, update: bool) -> float:
+    """`vocabulary` is one rank's share. Megatron casts logits to FP32, and its cross entropy works in place."""
+    if loss.fused:
+        return _fused(tokens, vocabulary)
+    if not (loss.entropy_in_update if update else loss.entropy_in_inference):
+        # Backward, dividing by the temperature copies the gradient. Forward, the cast has both sizes alive.
+        return tokens * vocabulary * (2 * FP32 if update else BF16 + FP32)
+    chunk = min(tokens, loss.entropy_chunk or tokens)
+    product = 0 if loss.compiled else chunk
+    # The logits, a clone for the cross entropy and the softmax. An update keeps the softmax of every chunk,
+    # and pads each chunk's gradient to the full size.
+    softmax = tokens * (1 + (chunk < tokens)) if update else chunk
+    return (2 * tokens + softmax + product) * vocabulary * FP32
+
+
+def fsdp_logits(tokens: float, vocabulary: float, loss: Loss, device_kind: str, *, update: bool) -> float:
+    """transformers leaves logits in BF16; under autocast, a softmax of them is FP32."""
+    if loss.fused:
+        return _fused(tokens, vocabulary)
+    # flash-attn's cross entropy works in place, torch_npu's keeps BF16 log-probabilities, the fallback FP32 ones.
+    cross_entropy = {"cuda": 0, "npu": BF16}.get(device_kind, FP32 if update else 0) * tokens
+    entropy = 0.0
+    if update and loss.entropy_in_update:
+        entropy = tokens * (BF16 if loss.compiled else 4 * FP32)
+    elif not update and loss.entropy_in_inference and not loss.compiled:
+        entropy = min(tokens, loss.entropy_chunk or tokens) * 3 * FP32
+    scaled = 2 * BF16 * tokens  # the logits, and their copy divided by the temperature
+    return (scaled + (cross_entropy + entropy if update else max(cross_entropy, entropy))) * vocabulary

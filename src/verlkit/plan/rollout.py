@@ -1,0 +1,73 @@
+"""The rollout engine's memory on one device."""
+
+from typing import NamedTuple
+
+from verlkit.job.view import Rollout
+from verlkit.plan import parameters
+from verlkit.plan.activations import Split, layer_cost
+from verlkit.plan.settings import Kernels
+from verlkit.plan.usage import BF16, FP32, GIB, Usage
+from verlkit.plan.workload import Workload
+from verlkit.specs.models import ModelShape
+
+SAMPLER_COPIES = 3  # of the FP32 logits: their own, the probabilities and the log-probabilities
+ENGINE_OVERHEAD = GIB  # its context and communication buffers, which vLLM takes out of its share
+
+
+class EngineMemory(NamedTuple):
+    share: float  # what gpu_memory_utilization grants
+    weights: float
+    working: float  # the forward pass over one full batch of tokens, and sampling
+    sequence: float  # cache for one prompt and response of full length
+    longest: float  # cache for one sequence of max_model_len, without which vLLM refuses to start
+
+    @property
+    def cache(self) -> float:
+        return max(self.share - self.weights - self.working, 0)
+
+    @property
+    def needed(self) -> float:
+        return self.weights + self.working + self.longest
+
+    @property
+    def sequences(self) -> int:
+        """How many of full length the cache holds at once."""
+        return int(self.cache // self.sequence)
+
+    @property
+    def awake(self) -> Usage:
+        return Usage(weights=self.weights, activations=self.working, kv_cache=self.cache)
+
+
+def cache_per_sequence(model: ModelShape, tokens: int, tp: int, value_bytes: int) -> float:
+    """KV heads are copied once TP exceeds their number. Linear attention keeps a state of fixed size."""
+    linear_layers = sum(count for kind, count in parameters.all_layers(model) if kind.linear)
+    if latent := model.latent_attention:
+        per_token: float = latent.kv_rank + latent.rope_head_size
+    else:
+        per_token = 2 * max(model.kv_heads / tp, 1) * model.head_size
+    size = (model.layers - linear_layers) * tokens * per_token * value_bytes
+    if linear := model.linear_attention:
+        values = linear.value_heads * linear.value_head_size
+        window = (2 * linear.key_heads * linear.key_head_size + values) * (linear.conv_kernel - 1)
+        size += linear_layers * (FP32 * values * linear.key_head_size + BF16 * window) / tp
+    return size
+
+
+def engine_memory(workload: Workload, rollout: Rollout) -> EngineMemory:
+    model, engine, tp = workload.actor.model, workload.engine, rollout.tp
+    held = parameters.whole_model(model)
+    tower = parameters.vision_tower(model).total  # vLLM splits it like the rest
+    local = held.per_rank(tp, rollout.replica_size) - tower + tower / tp
+    split, kernels = Split(tp, sequence=tp), Kernels(fused_swiglu=True)
+    scratch = max(layer_cost(model, kind, split, kernels).scratch for kind, _ in parameters.all_layers(model))
+    sampling = rollout.max_sequences * model.vocab_size * FP32 * SAMPLER_COPIES
+    length = workload.batches.sequence_length
+    longest = (rollout.max_model_len or model.max_positions) if rollout.engine == "vllm" else length
+    return EngineMemory(
+        share=rollout.memory_share * workload.capacity,
+        weights=engine.weight_bytes * local,
+        working=ENGINE_OVERHEAD + max(rollout.max_batched_tokens * scratch, sampling),
+        sequence=cache_per_sequence(model, length, tp, engine.kv_bytes),
+        longest=cache_per_sequence(model, longest, tp, engine.kv_bytes),
+    )

@@ -1,0 +1,158 @@
+"""`Workload`: all that an estimate depends on. The search varies it without composing a config again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+from packaging.version import Version
+
+from verlkit.errors import VerlkitError
+from verlkit.job.batching import padded_samples
+from verlkit.job.keys import TRANSFORMER, rollout_key
+from verlkit.job.layout import rollout_reasons, training_reasons
+from verlkit.job.reason import Reason
+from verlkit.job.view import ROLLOUT, Batches, Cluster, FsdpLayout, Job, MegatronLayout, MicroBatching, Role, Rollout
+from verlkit.plan.settings import Settings, dtype_bytes, read_settings
+from verlkit.plan.usage import BF16, GIB
+from verlkit.specs.devices import Device
+from verlkit.specs.models import ModelShape
+from verlkit.specs.stacks import Stack, find_stack
+
+Layout = MegatronLayout | FsdpLayout
+
+# Settings that change memory in ways that the planner does not follow, below a role's engine section.
+_UNMODELLED = (
+    "use_megatron_fsdp",
+    "dynamic_context_parallel",
+    "qat.enable",
+    *(f"{TRANSFORMER}.{name}" for name in ("fp8", "swap_optimizer", "cpu_offloading", "moe_zero_memory")),
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A role whose shape and engine are known."""
+
+    role: Role
+    model: ModelShape
+    layout: Layout
+    settings: Settings
+
+    @property
+    def is_critic(self) -> bool:
+        return self.role.name == "critic"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """What `Rollout` does not say about the rollout engine."""
+
+    weight_bytes: int = BF16
+    kv_bytes: int = BF16
+    shares_devices: bool = True
+    sleeps_to_host: bool = False
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One run of a model over a batch, as a device sees it when every sequence has its full length."""
+
+    tokens: float  # in one micro-batch
+    count: float  # micro-batches
+
+
+@dataclass(frozen=True)
+class Workload:
+    device: Device
+    cluster: Cluster
+    batches: Batches
+    members: tuple[Member, ...]  # the actor first
+    rollout: Rollout
+    engine: Engine
+    megatron_version: Version
+    doubts: tuple[str, ...] = ()  # why the figures are only approximate
+
+    @property
+    def actor(self) -> Member:
+        return self.members[0]
+
+    @property
+    def capacity(self) -> float:
+        return self.device.memory_gib * GIB
+
+    def reasons(self) -> Iterator[Reason]:
+        """Why its layouts cannot run at all, in which case there is nothing to estimate."""
+        for member in self.members:
+            yield from training_reasons(member.layout, member.model, self.cluster.world, self.megatron_version)
+        yield from rollout_reasons(self.rollout, self.actor.model, self.cluster)
+
+    def inference_pass(self, member: Member) -> Pass:
+        dp = member.layout.data_parallel(self.cluster.world)
+        return self._pass(member, member.role.inference, padded_samples(self.batches, dp) / dp)
+
+    def update_pass(self, member: Member) -> Pass:
+        prompts = (member.is_critic and self.batches.critic_mini_prompts) or self.batches.mini_prompts
+        samples = prompts * self.batches.responses_per_prompt / member.layout.data_parallel(self.cluster.world)
+        return self._pass(member, member.role.update or member.role.inference, samples)
+
+    def _pass(self, member: Member, micro: MicroBatching, samples: float) -> Pass:
+        sequence = self.batches.sequence_length / member.layout.sequence_shards
+        everything = ceil(samples) * sequence
+        wanted = max(micro.tokens_per_device, sequence) if micro.dynamic else (micro.samples_per_device or 1) * sequence
+        tokens = min(wanted, everything)
+        return Pass(tokens, everything / tokens)
+
+
+def workload_of(job: Job, device: Device, stack: Stack | None = None) -> Workload:
+    if job.unusable:
+        key, value = next(iter(job.unusable.items()))
+        raise VerlkitError(f"{key} is {value!r}, which is not a usable size")
+    version = (stack and stack.version("megatron-core")) or find_stack().version("megatron-core")
+    assert version
+    members = tuple(_member(job, role, device) for role in job.roles)
+    doubts = tuple(dict.fromkeys(_doubts(job, members)))
+    return Workload(device, job.cluster, job.batches, members, job.rollout, _engine(job, device), version, doubts)
+
+
+def _member(job: Job, role: Role, device: Device) -> Member:
+    if role.model is None:
+        key = f"{role.model_section}.path"
+        raise VerlkitError(
+            f"the shape of the {role.name} is unknown: {job.config.get(key)} has no config.json of a decoder here, "
+            f"and no built-in model has that name. Set {key} to a folder that holds the model's config.json"
+        )
+    if role.layout is None:
+        engine = job.config.get(f"{role.section}.strategy")
+        raise VerlkitError(f"the planner knows Megatron and FSDP, and the {role.name} uses {engine}")
+    return Member(role, role.model, role.layout, read_settings(job, role, device.kind))
+
+
+def _engine(job: Job, device: Device) -> Engine:
+    get = job.config.get
+    quantized = get(rollout_key(job.config, "quantization"))
+    return Engine(
+        weight_bytes=1 if quantized else dtype_bytes(get(f"{ROLLOUT}.dtype"), BF16),
+        kv_bytes=dtype_bytes(get(rollout_key(job.config, "kv_cache_dtype")), BF16),
+        shares_devices=bool(get("actor_rollout_ref.hybrid_engine", True)),
+        # Sleep level 1, which keeps a copy of the weights: vLLMHttpServer._resolve_sleep_level.
+        sleeps_to_host=device.kind == "npu"
+        or (job.actor.lora_rank > 0 and not get(f"{job.actor.model_section}.lora.merge")),
+    )
+
+
+def _doubts(job: Job, members: tuple[Member, ...]) -> Iterator[str]:
+    keys = [rollout_key(job.config, name) for name in ("kv_cache_memory_bytes", "num_gpu_blocks_override")]
+    keys.append(rollout_key(job.config, "cpu_offload_gb"))
+    for member in members:
+        if member.model.approximation:
+            yield f"{member.model.name}: {member.model.approximation}"
+        keys += [f"{member.role.layout_section}.{name}" for name in _UNMODELLED]
+        optimizer = f"{member.role.section}.optim.optimizer"
+        if (name := str(job.config.get(optimizer, "adam"))).lower() not in (
+            "adam",
+            "adamw",
+        ) and not member.settings.muon:
+            yield f"{optimizer} is {name}, and is counted like Adam"
+    yield from (
+        f"the effect of {key} is not counted" for key in keys if job.config.get(key) not in (None, False, "disable")
+    )
