@@ -8,7 +8,7 @@ from pathlib import Path
 
 from verlkit.errors import VerlkitError
 
-BLOCK_BYTES = 1 << 18  # small enough to stay in the processor's cache between reading and scanning
+BLOCK_BYTES = 1 << 19  # small enough to stay in the processor's cache between reading and scanning
 MAX_LINE_BYTES = 1 << 24
 COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 

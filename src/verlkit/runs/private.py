@@ -97,7 +97,7 @@ RULES = (
     # Version numbers of four parts look like addresses.
     Rule(
         "keep",
-        rb"(?:[=~<>]=|[ _-]v|(?i:version)[ :=\"'_]{1,4})\d{1,3}\.\d{1,3}\.\d{1,3}\.\d",
+        rb"""(?:==|>=|<=|~=| v|_v|-v)\d|(?i:version)[ :="'_]{1,4}\d""",
         rb"(\D+[\d.]+)(?![\d.]|:\d)",
     ),
     Rule(
@@ -108,7 +108,7 @@ RULES = (
     Rule(
         "ip",
         _FOUR_NUMBERS,
-        rb"(?<!\d)(?<!\d\.)(%s(?:\.%s){3})(?!\d|\.\d|\.?(?:post|dev|rc|RC)\d|\+\w)" % (_OCTET, _OCTET),
+        rb"(?<!\d)(?<!\d\.)(\d+\.\d+\.\d+\.\d++)(?!\.\d|\.?(?:post|dev|rc|RC)\d|\+\w)",
     ),
     Rule(
         "mac",
@@ -136,7 +136,7 @@ RULES = (
     _after("host", rb"connect(?:ed|ing)? to [\[(]|network addresses of \(", _HOST + rb"(?:\]:|, )\d"),
     _word(
         "host",
-        rb"[a-z\d]:\d{4,5}(?:[^\w:-]|$)",
+        rb"\d:\d{4}|[a-z]:(?:6379|8265|10001|29500)",
         rb"(?<![/@])(?<!- )(?=[a-z][a-z-]*\d|[a-z]+-)([a-z][a-z\d-]*[a-z\d]):\d{4,5}(?![\w:-]|\.\d)",
     ),
     Rule("host", rb"ip-\d{1,3}-\d{1,3}-\d{1,3}-\d", WORD_START + _NAME),
@@ -164,7 +164,7 @@ RULES = (
         rb"""[^/]?((?<=["'])/(?:%s+ (?=[\w.-]+/))+%s+(?=["'])|/%s+)""" % (_PATH, _PATH, _PATH),
     ),
     Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s+)" % (_BEFORE_PATH, _PATH)),
-    Rule("path", rb"/(?:home|Users|root|mnt)/", rb"(/%s+)" % _PATH),
+    Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s+)" % _PATH),
 )
 
 PUBLIC_HOST = re.compile(
@@ -172,7 +172,7 @@ PUBLIC_HOST = re.compile(
     rb"|huggingface\.co|hf\.co|modelscope\.cn|wandb\.(?:ai|me)|swanlab\.cn|readthedocs\.io|vllm\.ai|hiascend\.com"
     rb"|(?:docs|developer|www)\.nvidia\.com|hydra\.cc|arxiv\.org|pypi\.org|pydantic\.dev|numpy\.org|apache\.org|pypa\.io)"
 )
-PUBLIC_ADDRESS = re.compile(rb"127\..*|0\.0\.0\.0|255\..*")
+PRIVATE_IPV4 = re.compile(rb"(?!127\.|0\.|255\.)%s(?:\.%s){3}" % (_OCTET, _OCTET))  # loopback and masks tell nothing
 # Names of nobody in particular, and words that logs and metric keys are made of. Replaced where they are given
 # as a name, but not hunted through the rest of the log.
 COMMON_WORDS = frozenset(

@@ -1,12 +1,14 @@
 """Which part of an absolute path is private. The rest says what the file is, and is kept."""
 
 import re
+from functools import lru_cache
 
+_ONE_DIGIT = bytes.maketrans(b"123456789", b"000000000")
 _SYSTEM = re.compile(
-    rb"/(?:dev/(?!shm/.)|proc/|sys/|etc/|s?bin/|lib(?:64)?/|usr/(?:s?bin|lib(?:64)?|include)/|v1/"
+    rb"/(?:dev/(?!shm/.)|proc/|sys/|etc/|s?bin/|lib\d*/|usr/(?:s?bin|lib\d*|include)/|v\d/"
     rb"|usr/local/(?:Ascend|cuda|bin/)|opt/tops\b)"
 )
-_NOT_A_PATH = re.compile(rb"/\.\.?(?:/.*)?|/[^/]*/?")  # "$HERE"/../lib, or one word, as in "tokens /s"
+_NOT_A_PATH = re.compile(rb"/\.\.?(?:/.*)?|/[^/]{0,3}|/think|/no_think")  # "$HERE"/../lib, "tokens /s"
 _PACKAGES = re.compile(rb".*/(?:site|dist)-packages(?=/|$)")
 _HOME = re.compile(rb"/(?:home\d?|[Uu]sers?)/([\w.-]+)")
 _TELLING_END = re.compile(
@@ -18,17 +20,20 @@ _TELLING_END = re.compile(
 )
 
 
-def split_path(path: bytes) -> tuple[bytes, bytes]:
-    """The private start of `path`, which may be empty, and the rest."""
+def private_length(path: bytes) -> int:
+    """How much of the start of `path` is private."""
+    return _private_length(path.translate(_ONE_DIGIT))  # paths that differ only in their numbers are cut alike
+
+
+@lru_cache(1 << 14)
+def _private_length(path: bytes) -> int:
     if packages := _PACKAGES.match(path):
-        cut = packages.end()
-    elif _SYSTEM.match(path) or (_NOT_A_PATH.fullmatch(path) and not path.endswith(b"/")):
-        cut = 0
-    elif end := _TELLING_END.search(path, 1):
-        cut = end.start()
-    else:
-        cut = len(path.rstrip(b"./"))
-    return path[:cut], path[cut:]
+        return packages.end()
+    if _SYSTEM.match(path) or _NOT_A_PATH.fullmatch(path):
+        return 0
+    if end := _TELLING_END.search(path, 1):
+        return end.start()
+    return len(path.rstrip(b"./"))
 
 
 def home_owner(path: bytes) -> bytes | None:

@@ -10,21 +10,22 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from verlkit.errors import VerlkitError
-from verlkit.runs.private import COMMON_WORDS, NOT_A_NAME, PUBLIC_ADDRESS, PUBLIC_HOST, RULES, WORD_START, Kind
-from verlkit.runs.private_paths import home_owner, split_path
+from verlkit.runs.private import COMMON_WORDS, NOT_A_NAME, PRIVATE_IPV4, PUBLIC_HOST, RULES, WORD_START, Kind
+from verlkit.runs.private_paths import home_owner, private_length
 from verlkit.runs.scan import Scanner
 
 MAX_NAMES = 20_000
 _MAX_NUMBERED = 100_000  # later placeholders carry a salted hash, which needs no memory
-_CACHED = 1 << 16
+_CACHED = 1 << 14
 _SECRET = b"<secret>"
 _SHORT_NAME = 4  # up to this length, a name inside an identifier is a coincidence
+_KEY_MATERIAL = re.compile(rb"""(?:(?<![^\s-])|(?<=\\n))[A-Za-z0-9+/=]+(?=[\s\\"']|$)""")
 _MAX_WORD = 253
 _WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_.+-".encode()
 _WHOLE_WORD_RULES = {index for index, rule in enumerate(RULES) if rule.whole_word}
 
 Match = Callable[[bytes, int], re.Match[bytes] | None]
-Replace = Callable[[bytes], bytes]
+Replace = Callable[[bytes], tuple[bytes, int]]  # the replacement, and how much of the text it stands for
 
 
 @cache
@@ -45,11 +46,21 @@ class Redactor:
         self._names: dict[bytes, bytes] = {}
         self._hunted = 0
         self._name_scanner: Scanner | None = None
+        self._folder = lru_cache(_CACHED)(self._replace_folder)
         self._actions = self._rule_actions()
 
-    def learn(self, kind: Kind, name: bytes) -> None:
-        """Take note of a host's or a user's name."""
-        self._replace(kind, name)
+    def host(self, name: bytes) -> bytes:
+        """Learn a host's name, and give its placeholder."""
+        if not _is_name(name) or PUBLIC_HOST.fullmatch(name):
+            return self._ip(name)
+        placeholder = self._named("host", name)
+        if re.search(rb"[\d-]", short := name.partition(b".")[0]) and _is_name(short):
+            self._hunt(short, placeholder)
+        return placeholder
+
+    def user(self, name: bytes) -> bytes:
+        """Learn a user's name, and give its placeholder."""
+        return self._named("user", name) if _is_name(name) else name
 
     def hunt_learned_names(self) -> bool:
         """Start to replace the names learned so far. False if there is no new one."""
@@ -59,7 +70,8 @@ class Redactor:
         names = sorted(self._names, key=len, reverse=True)
         triggers = [_literal(name) + (rb"\b" if len(name) <= _SHORT_NAME else b"") for name in names]
         self._name_scanner = Scanner(triggers, with_starts=True, first_index=len(RULES))
-        self._actions = self._rule_actions() + [(_name_matcher(name), self._names.__getitem__) for name in names]
+        replace = _replacing_all(self._names.__getitem__)
+        self._actions[len(RULES) :] = [(_name_matcher(name), replace) for name in names]
         return True
 
     def redact(self, block: bytes) -> bytes:
@@ -71,63 +83,64 @@ class Redactor:
             hits += self._name_scanner.scan(block)
         hits.sort()
         actions, parts, done = self._actions, [], 0
-        for start, index, _ in hits:
+        for start, index, trigger_end in hits:
+            if trigger_end <= done:
+                continue
             match, replace = actions[index]
-            if found := match(block, start):
-                begin, end = found.span(1)
-                if begin >= done:
-                    parts.append(block[done:begin])
-                    parts.append(replace(found[1]))
-                    done = end
+            if (found := match(block, start)) and (begin := found.start(1)) >= done:
+                replacement, length = replace(found[1])
+                parts.append(block[done:begin])
+                parts.append(replacement)
+                done = begin + length
         parts.append(block[done:])
         return b"".join(parts)
 
     def _rule_actions(self) -> list[tuple[Match, Replace]]:
-        replacers = {rule.kind: lru_cache(_CACHED)(partial(self._replace, rule.kind)) for rule in RULES}
+        whole: dict[Kind, Callable[[bytes], bytes]] = {
+            "keep": bytes,
+            "secret": self._secret,
+            "key block": partial(_KEY_MATERIAL.sub, _SECRET),
+            "email": lambda address: self._placeholder("email", address.lower()),
+            "mac": lambda address: self._placeholder("mac", address.lower()),
+            "login": self._login,
+            "ip": self._ip,
+            "ipv6": self._ipv6,
+            "host": lambda names: b",".join(map(self.host, names.split(b","))),
+            "user": self.user,
+        }
+        replacers: dict[Kind, Replace] = {kind: _replacing_all(replace) for kind, replace in whole.items()}
+        replacers["path"] = lru_cache(_CACHED)(self._path)
         return [(re.compile(rule.pattern, re.MULTILINE).match, replacers[rule.kind]) for rule in RULES]
 
-    def _replace(self, kind: Kind, text: bytes) -> bytes:
-        match kind:
-            case "ip" | "ipv6":
-                return self._placeholder("ip", text) if _is_private_address(kind, text) else text
-            case "path":
-                return self._path(text)
-            case "host":
-                return b",".join(map(self._host, text.split(b",")))
-            case "user":
-                return self._named("user", text) if _is_name(text) else text
-            case "login":
-                user, _, host = text.partition(b"@")
-                return self._replace("user", user) + b"@" + self._host(host)
-            case "secret":
-                if 8 <= len(text) <= 512 and re.search(rb"\d", text) and _is_name(text):
-                    self._hunt(text, _SECRET)
-                return _SECRET
-            case "key block":
-                return re.sub(rb"(?<![^\s\-\\])[A-Za-z0-9+/=]+(?=[\s\\\"']|$)", _SECRET, text)
-            case "keep":
-                return text
-        return self._placeholder(kind, text.lower())
+    def _secret(self, text: bytes) -> bytes:
+        if 8 <= len(text) <= 512 and re.search(rb"\d", text) and _is_name(text):
+            self._hunt(text, _SECRET)
+        return _SECRET
 
-    def _host(self, name: bytes) -> bytes:
-        if re.fullmatch(rb"\d+(?:\.\d+){3}", name):
-            return self._replace("ip", name)
-        if not _is_name(name) or PUBLIC_HOST.fullmatch(name):
-            return name
-        placeholder = self._named("host", name)
-        if re.search(rb"[\d-]", short := name.partition(b".")[0]) and _is_name(short):
-            self._hunt(short, placeholder)
-        return placeholder
+    def _login(self, text: bytes) -> bytes:
+        user, _, host = text.partition(b"@")
+        return self.user(user) + b"@" + self.host(host)
 
-    def _path(self, path: bytes) -> bytes:
-        if owner := home_owner(path):
-            self.learn("user", owner)
-        private, rest = split_path(path)
-        # The file's own name may hold a user's or an address. Its slashes are not the start of another path.
-        rest = self.redact(rest.replace(b"/", b"\n")).replace(b"\n", b"/")
-        if private.endswith(b"-packages"):
-            return b"<site-packages>" + rest
-        return self._placeholder("path", private) + rest if private else rest
+    def _ip(self, text: bytes) -> bytes:
+        return self._placeholder("ip", text) if PRIVATE_IPV4.fullmatch(text) else text
+
+    def _ipv6(self, text: bytes) -> bytes:
+        try:
+            return self._placeholder("ip", ipaddress.IPv6Address(text.decode()).packed)
+        except ValueError:  # a date and a time, say
+            return text
+
+    def _path(self, path: bytes) -> tuple[bytes, int]:
+        """The rest of the path is left to the other rules: a file's name may hold a user's, or an address."""
+        length = private_length(path)
+        return self._folder(path[:length]), length
+
+    def _replace_folder(self, folder: bytes) -> bytes:
+        if owner := home_owner(folder):
+            self.user(owner)
+        if folder.endswith(b"-packages"):
+            return b"<site-packages>"
+        return self._placeholder("path", folder) if folder else b""
 
     def _named(self, kind: Kind, name: bytes) -> bytes:
         placeholder = self._names.get(name) or self._placeholder(kind, name)
@@ -158,14 +171,8 @@ def _is_name(text: bytes) -> bool:
     return text.lower() not in NOT_A_NAME and re.search(rb"[A-Za-z]", text) is not None
 
 
-def _is_private_address(kind: Kind, text: bytes) -> bool:
-    if kind == "ip":
-        return not PUBLIC_ADDRESS.fullmatch(text)
-    try:
-        ipaddress.IPv6Address(text.decode())
-    except ValueError:  # a date and a time, say
-        return False
-    return True
+def _replacing_all(replace: Callable[[bytes], bytes]) -> Replace:
+    return lru_cache(_CACHED)(lambda text: (replace(text), len(text)))
 
 
 def _literal(name: bytes) -> bytes:

@@ -4,6 +4,7 @@ import getpass
 import gzip
 import socket
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -22,11 +23,11 @@ def local_redactor(names: Iterable[str] = ()) -> Redactor:
     redactor = Redactor()
     host = socket.gethostname().encode()
     for name in (host, host.partition(b".")[0]):
-        redactor.learn("host", name)
+        redactor.host(name)
     with suppress(KeyError, OSError):  # a container's user may have no name
-        redactor.learn("user", getpass.getuser().encode())
+        redactor.user(getpass.getuser().encode())
     for user in names:
-        redactor.learn("user", user.encode())
+        redactor.user(user.encode())
     return redactor
 
 
@@ -70,11 +71,18 @@ def _learn_from(blocks: Iterable[bytes], redactor: Redactor) -> None:
 
 
 def _write(source: Path, target: Path, redactor: Redactor) -> None:
-    with target.open("wb") as file:
+    with (
+        target.open("wb") as file,
         # Without a name or a time, the same log gives the same bytes.
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if target.suffix == ".gz" else file as stream:
-            for block in _blocks(source):
-                stream.write(redactor.redact(block))
+        gzip.GzipFile("", "wb", 6, file, mtime=0) if target.suffix == ".gz" else file as stream,
+        ThreadPoolExecutor(1) as writer,  # one block is written while the next is searched
+    ):
+        written = writer.submit(stream.write, b"")
+        for block in _blocks(source):
+            redacted = redactor.redact(block)
+            written.result()
+            written = writer.submit(stream.write, redacted)
+        written.result()
 
 
 def _blocks(source: Path) -> Iterator[bytes]:
