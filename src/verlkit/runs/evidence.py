@@ -31,16 +31,19 @@ _SIGNS = {
     "nan": rb"grad_norm is not finite|grad_norm:(np\.float\d\d\()?(nan|inf)",
     "frame": rb'File "[^"\n]*", line \d+, in ',
     "exception": rb"(Error|Exception)(\([\w.]+\))?(: |\r?$)|Fatal Python error|SIG(SEGV|ABRT) received|terminate called"
-    rb"|command not found|unbound variable|No module named|Segmentation fault|\.[A-Z]\w+: |StopIteration",
+    rb"|command not found|unbound variable|No module named|Segmentation fault|\.[A-Z]\w+: |StopIteration"
+    rb"|verlkit: error: ",
     "complaint": rb"\b(ERROR|[Ee]rror|FATAL)\b",
 }
 _RAY_PREFIX = re.compile(r"(?:\((?:\w+ pid=[^)]*|pid=[^)]*|raylet[^)]*)\) ?)*(?:\[rank\d+\]: ?)?")
 _LOGGER_PREFIX = re.compile(r"ERROR [\d:. -]+\[[^\]]*\] ")
 _REPEATED = re.compile(r" \[repeated \d+x across cluster\].*")
-_NOT_AN_ERROR = re.compile(r"""\++ |\s+(?:raise |assert |except |f?["'])|verlkit: """)  # traces, source and advice
+_NOT_AN_ERROR = re.compile(
+    r"""\++ |\s+(?:raise |assert |except |f?["'])|verlkit: (?!error: )"""
+)  # traces, source and advice
 _EXCEPTION = re.compile(
     r"(?:[\w.]*\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?:\([\w.]+\))?(?:: |$)|Fatal Python error|\*\*\* SIG"
-    r"|terminate called"
+    r"|terminate called|verlkit: error: "
     r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation fault)|.*No module named)|Segmentation"
 )
 _ANY_CLASS = re.compile(r"[\w.<>]+\.[A-Z]\w+: |StopIteration")  # an exception, if it closes a traceback
@@ -81,6 +84,7 @@ class Evidence:
     exit_status: int | None = None
     fatal: bool = False  # the driver gave up: steps printed after that were only buffered
     swallowed_at: int | None = None  # the line at which the trainer caught a rollout's error and went on
+    lost_rollout: Sighting | None = None  # the first error caught in that way, however long training went on
     nan_start: Sighting | None = None
     nan_last_step: int = -_DIVERGED_STEPS
 
@@ -194,6 +198,8 @@ class _Collector:
             caught = (seen for seen in evidence.sightings.values() if seen.kind in known_failures())
             if any(seen.line >= evidence.swallowed_at for seen in caught):
                 sighting = replace(sighting, kind=VAGUE_ERROR)
+        if evidence.swallowed_at is not None and sighting.kind not in (COMPLAINT, VAGUE_ERROR):
+            evidence.lost_rollout = evidence.lost_rollout or sighting
         earlier = evidence.sightings.get(sighting.kind)
         if earlier is None or (earlier.steps_before < sighting.steps_before and not evidence.fatal):
             evidence.sightings[sighting.kind] = sighting

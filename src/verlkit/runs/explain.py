@@ -40,17 +40,19 @@ def explain(path: Path) -> Explanation:
     # Workers often crash while Ray shuts them down, after the work is done.
     finished = evidence.exit_status == 0 or (evidence.reached_end and not evidence.exit_status and not evidence.fatal)
 
+    if evidence.exit_status == _INTERRUPTED_STATUS:
+        return _failure(log, "interrupted", evidence.sightings.get("interrupted"), errors)
     if culprit := evidence.divergence() if finished else _culprit(errors, evidence):
         return _failure(log, culprit.kind, culprit, [] if finished else errors)
+    lost = [evidence.lost_rollout] if evidence.lost_rollout else []
     if finished:
-        return Explanation(str(log), "finished", "The run finished.", restart_helps=False)
-    if evidence.exit_status == _INTERRUPTED_STATUS:
-        return _failure(log, "interrupted", None, [])
+        return Explanation(str(log), "finished", "The run finished.", restart_helps=False, other_errors=lost)
     if evidence.exit_status or evidence.fatal:
-        return _failure(log, COMPLAINT, evidence.sightings.get(COMPLAINT), [])
+        culprit = evidence.lost_rollout or evidence.sightings.get(COMPLAINT)
+        return _failure(log, culprit.kind if culprit else COMPLAINT, culprit, [])
     # Our launchers write their exit line unless they are killed.
     meaning = "The log shows no error and no end: the run is still going, or it was killed from outside."
-    return Explanation(str(log), "no-error", meaning, restart_helps=evidence.launched or None)
+    return Explanation(str(log), "no-error", meaning, restart_helps=evidence.launched or None, other_errors=lost)
 
 
 def _culprit(errors: list[Sighting], evidence: Evidence) -> Sighting | None:
@@ -94,7 +96,10 @@ def describe(explanation: Explanation) -> str:
     """The explanation as a few lines of text."""
     where = f"{explanation.path}:{explanation.line}" if explanation.line else explanation.path
     if explanation.outcome != "failed":
-        return printable(f"{where}: no cause of failure. {explanation.meaning}")
+        losses = (
+            f"  warning: rollouts were lost to {lost.text} (line {lost.line})" for lost in explanation.other_errors
+        )
+        return "\n".join(map(printable, [f"{where}: no cause of failure. {explanation.meaning}", *losses]))
     details = {
         "error": explanation.text,
         "raised at": explanation.place,

@@ -1,0 +1,25 @@
+"""`verlkit publish`: a run's evidence, added to its recipe."""
+
+from pathlib import Path
+
+import click
+
+from verlkit.catalogue import find_recipe
+from verlkit.results.publish import publish
+from verlkit.results.status import recipe_status
+
+
+@click.command()
+@click.argument("run_dir", type=click.Path(path_type=Path))
+@click.option("--recipe", "recipe_name", metavar="NAME", required=True, help="The recipe that ran, or its folder.")
+@click.option("--status", type=click.Choice(["rehearsed", "measured"]), help="Refuse a run that earned another status.")
+@click.option("--name", "names", metavar="WORD", multiple=True, help="Also remove this name. May be repeated.")
+def command(run_dir: Path, recipe_name: str, status: str | None, names: tuple[str, ...]) -> None:
+    """Write RUN_DIR's sanitized logs, summary, plot and launcher into the recipe's logs/.
+
+    The run must have finished and, on an accelerator, have met the recipe's pass marks.
+    A CPU rehearsal replaces the one before it.
+    """
+    recipe = find_recipe(recipe_name)
+    click.echo(f"wrote {publish(run_dir, recipe, status, names)}")
+    click.echo(f"{recipe.name} is {recipe_status(recipe)}. Read the logs once more, run `make results`, and commit.")

@@ -1,0 +1,53 @@
+"""Regenerating results/README.md, missing plots, and the generated blocks of every page."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from verlkit.catalogue import all_recipes
+from verlkit.errors import InputError
+from verlkit.files import write_atomically
+from verlkit.results import tables
+from verlkit.results.publish import PLOT_NAME, draw_evidence
+from verlkit.results.status import published
+from verlkit.runs.parse import read_run
+
+# A generator gets the page that holds its block, and gives the block's Markdown.
+GENERATORS: dict[str, Callable[[Path], str]] = {
+    "recipes": tables.recipes_block,
+    "results": tables.recipe_results_block,
+}
+
+_PAGES = ("README.md", "docs/*.md", "recipes/*/README.md")
+_OPENING = re.compile(r"^<!-- generated: (\S+) -->", re.MULTILINE)
+_BLOCK = re.compile(rf"({_OPENING.pattern})(?:(?!<!-- generated:).)*?(<!-- /generated -->)", re.MULTILINE | re.DOTALL)
+
+
+def stale_files() -> Iterator[tuple[Path, Callable[[], None]]]:
+    """Each file that is out of date, with the call that renews it."""
+    root = tables.repository_root()
+    results = root / "results" / "README.md"
+    pages = [page for pattern in _PAGES for page in sorted(root.glob(pattern))]
+    for page in (results, *pages):
+        text = page.read_text(encoding="utf-8") if page.exists() else ""
+        fresh = tables.results_page(page) if page == results else fill_blocks(text, page)
+        if fresh != text:
+            yield page, partial(write_atomically, page, fresh)
+    # A plot's bytes depend on the machine's fonts, and its log never changes: it is stale only when it is missing.
+    for record in (record for recipe in all_recipes() for record in published(recipe)):
+        if not (plot := record.folder / PLOT_NAME).exists():
+            yield plot, partial(draw_evidence, record.folder, read_run([record.folder]))
+
+
+def fill_blocks(text: str, page: Path) -> str:
+    def fill(block: re.Match[str]) -> str:
+        opening, name, closing = block.groups()
+        if name not in GENERATORS:
+            raise InputError(f"{page}: nothing generates {name!r}; the blocks are {', '.join(GENERATORS)}")
+        return f"{opening}\n{GENERATORS[name](page).strip()}\n{closing}"
+
+    filled, count = _BLOCK.subn(fill, text)
+    if count != len(_OPENING.findall(text)):
+        raise InputError(f"{page}: a generated block lacks its <!-- /generated -->")
+    return filled
