@@ -1,10 +1,14 @@
 """What a rule is. Its docstring is its page in the reference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import wraps
 from typing import Literal
 
+from packaging.version import Version
+
 from verlkit.job.launch import Origin
+from verlkit.job.layout import MEGATRON_0_18
 from verlkit.job.view import Job
 from verlkit.specs.devices import Device
 from verlkit.specs.stacks import Stack
@@ -19,6 +23,11 @@ class Target:
     stack: Stack
     device: Device
     is_this_machine: bool = False  # true in a preflight, where a file that cannot be seen is an error
+
+    @property
+    def megatron(self) -> Version:
+        """megatron-core's version; that of the default stack where this one names none."""
+        return self.stack.version("megatron-core") or MEGATRON_0_18
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,24 @@ class Rule:
 JOB_RULES: list[Rule] = []
 
 
+def _first_unknown(job: Job, keys: tuple[str, ...]) -> str | None:
+    unknown = sorted(job.config.unknown)
+    return next((section for key in keys for section in unknown if f"{key}.".startswith(f"{section}.")), None)
+
+
 def rule(name: str, severity: Severity = "error") -> Callable[[JobCheck], JobCheck]:
+    """Register a rule. A fault that rests on a key whose value is not known is skipped instead of reported."""
+
     def register(check: JobCheck) -> JobCheck:
-        JOB_RULES.append(Rule(name, severity, check))
+        @wraps(check)
+        def on_known_values(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+            for found in check(job, target):
+                if isinstance(found, Fault) and (key := _first_unknown(job, found.keys)):
+                    yield Skipped(f"{name}: the value of {key} is not known")
+                else:
+                    yield found
+
+        JOB_RULES.append(Rule(name, severity, on_known_values))
         return check
 
     return register

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import lcm
 
-from verlkit.job.keys import PROMPTS, RESPONSES, mini_batch_key
+from verlkit.job.keys import LENGTHS, PROMPTS, RESPONSES, mini_batch_key
 from verlkit.job.reason import Reason
 from verlkit.job.view import Batches, MegatronLayout, MicroBatching, Role
 
@@ -29,9 +29,14 @@ def steps_per_epoch(batches: Batches, rows: int) -> int:
 
 
 def batch_reasons(role: Role, batches: Batches, world: int) -> Iterator[Reason]:
-    """Why `role`, whose layout is valid, cannot take these batches. Each reason names config keys."""
-    if (layout := role.layout) is None or not (dp := layout.data_parallel(world)):
+    """Why `role` cannot take these batches. Each reason names config keys."""
+    if (layout := role.layout) is None:
         return
+    for micro in filter(None, (role.update, role.inference)):
+        yield from _budget_reasons(micro, layout.sequence_shards, batches)
+    if world % layout.replica_size:
+        return
+    dp = layout.data_parallel(world)
     passes = [(role.inference, padded_samples(batches, dp) // dp, "a step", (PROMPTS, RESPONSES))]
     if role.update:
         prompts = batches.mini_prompts if role.name == "actor" else batches.critic_mini_prompts or batches.mini_prompts
@@ -47,8 +52,6 @@ def batch_reasons(role: Role, batches: Batches, world: int) -> Iterator[Reason]:
     stages = layout.pp if isinstance(layout, MegatronLayout) and (layout.vpp or 1) > 1 else 1
     for micro, share, whole, keys in passes:
         yield from _share_reasons(micro, share, stages, f"each of {dp} ranks gets {share} samples of {whole}", keys)
-    for micro in filter(None, (role.update, role.inference)):
-        yield from _budget_reasons(micro, layout.sequence_shards, batches)
     if role.name == "actor" and role.update and not role.update.dynamic:
         yield from _static_batch_reasons(
             role.update, batches, dp if isinstance(layout, MegatronLayout) else None, world
@@ -74,7 +77,7 @@ def _budget_reasons(micro: MicroBatching, shards: int, batches: Batches) -> Iter
     if micro.dynamic and (budget := micro.tokens_per_device * shards) < batches.sequence_length:
         holds = f"{micro.tokens_per_device} tokens x {shards} devices = {budget}" if shards > 1 else f"{budget} tokens"
         longest = f"{batches.prompt_length} + {batches.response_length} = {batches.sequence_length}"
-        keys = (micro.tokens_key, "data.max_response_length", "data.max_prompt_length", micro.dynamic_key)
+        keys = (micro.tokens_key, *LENGTHS, micro.dynamic_key)
         yield Reason("token-budget", f"a micro-batch holds {holds}, and one sequence can have {longest}", keys)
 
 

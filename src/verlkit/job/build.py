@@ -33,7 +33,9 @@ def needs_reference(config: Config) -> bool:
 
 
 def needs_critic(config: Config) -> bool:
-    return bool(config.get("critic.enable", config.get("algorithm.adv_estimator") == "gae"))
+    """False where that is not known: gae stands in for an unknown estimator, and would bring a critic's faults."""
+    by_estimator = config.get(keys.ESTIMATOR) == "gae" and config.unknown.isdisjoint((keys.ESTIMATOR, "critic.enable"))
+    return bool(config.get("critic.enable", by_estimator))
 
 
 def build_job(launch: Launch, config: Config) -> Job:
@@ -57,8 +59,8 @@ def build_job(launch: Launch, config: Config) -> Job:
         prompts=read.size(keys.PROMPTS),
         mini_prompts=read.size(keys.mini_batch_key(actor)),
         responses_per_prompt=read.size(keys.RESPONSES),
-        prompt_length=read.size("data.max_prompt_length"),
-        response_length=read.size("data.max_response_length"),
+        prompt_length=read.size(keys.LENGTHS[0]),
+        response_length=read.size(keys.LENGTHS[1]),
         critic_mini_prompts=read.size(keys.mini_batch_key(critic)) if critic else None,
     )
     rollout = read.rollout()
@@ -102,7 +104,9 @@ class _Reader:
         shape = find_shape(path, self.launch.directory)
         for name, field in SHAPE_OVERRIDES.items():
             for nest in ("", "model_config.", "text_config."):
-                if shape and (value := self.optional_size(f"{section}.override_config.{nest}{name}")):
+                if (override := f"{section}.override_config.{nest}{name}") in self.config.unknown:
+                    return None
+                if shape and (value := self.optional_size(override)):
                     change: dict[str, Any] = {field: value}
                     shape = replace(shape, **change)
         return shape
@@ -187,7 +191,7 @@ class _Reader:
         )
 
     def rollout(self) -> Rollout:
-        engine = self.text(f"{ROLLOUT}.name")
+        engine = self.text(keys.ENGINE)
         tp, dp, ep = (keys.ROLLOUT_KEYS[field] for field in ("tp", "dp", "ep"))
         return Rollout(
             engine=engine,

@@ -7,6 +7,10 @@ NODES = "trainer.nnodes"
 DEVICES_PER_NODE = "trainer.n_gpus_per_node"
 PROMPTS = "data.train_batch_size"
 RESPONSES = f"{ROLLOUT}.n"
+LENGTHS = ("data.max_prompt_length", "data.max_response_length")
+ESTIMATOR = "algorithm.adv_estimator"
+ENGINE = f"{ROLLOUT}.name"
+VLLM_FLAGS = f"{ROLLOUT}.engine_kwargs.vllm"
 TRANSFORMER = "override_transformer_config"
 
 # Below a role's `layout_section`.
@@ -51,7 +55,8 @@ def mini_batch_key(role: Role) -> str:
 def ulysses_key(config: Config, section: str, layout_section: str) -> str:
     """Above 1, the deprecated key of the actor or the reference is copied over the engine's own. A critic's is not."""
     old = f"{section}.{FSDP_KEYS['ulysses']}"
-    return old if section != "critic" and config.get(old, 1) != 1 else f"{layout_section}.{FSDP_KEYS['ulysses']}"
+    is_copied = section != "critic" and (config.get(old, 1) != 1 or old in config.unknown)
+    return old if is_copied else f"{layout_section}.{FSDP_KEYS['ulysses']}"
 
 
 def sequence_parallel_key(config: Config, layout_section: str) -> str:
@@ -70,6 +75,6 @@ def layout_key(config: Config, role: Role, field: str) -> str:
 
 def rollout_key(config: Config, name: str) -> str:
     """The key behind a setting that verl passes to vLLM under the same name: `engine_kwargs` has the last word."""
-    override = f"{ROLLOUT}.engine_kwargs.vllm.{name}"
-    overridden = config.get(f"{ROLLOUT}.name") == "vllm" and config.get(override) is not None
+    override = f"{VLLM_FLAGS}.{name}"
+    overridden = config.get(ENGINE) == "vllm" and config.get(override) is not None
     return override if overridden else f"{ROLLOUT}.{name}"

@@ -33,7 +33,7 @@ def layers_per_stage(layout: MegatronLayout, layers: int) -> tuple[int, ...]:
 
 
 def with_even_stages(layout: MegatronLayout, layers: int) -> MegatronLayout | None:
-    """`layout` with the most even split of layers that Megatron accepts, the ends being lighter; None if it has none."""
+    """`layout` with the most even split of layers that Megatron accepts; None if there is none."""
     plain = replace(
         layout,
         first_stage_layers=None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from verlkit.job.config import Config
-from verlkit.job.launch import Launch
+from verlkit.job.launch import MAIN_PPO, Launch
 from verlkit.specs.models import ModelShape
 
 MODEL = "actor_rollout_ref.model"
@@ -56,8 +56,12 @@ class MegatronLayout:
     def sequence_shards(self) -> int:
         return self.cp
 
+    @property
+    def replica_size(self) -> int:
+        return self.tp * self.pp * self.cp
+
     def data_parallel(self, world: int) -> int:
-        return world // (self.tp * self.pp * self.cp)
+        return world // self.replica_size
 
     def expert_data_parallel(self, world: int) -> int:
         return world // (self.expert_tp * self.ep * self.pp)
@@ -76,8 +80,12 @@ class FsdpLayout:
     def sequence_shards(self) -> int:
         return self.ulysses
 
+    @property
+    def replica_size(self) -> int:
+        return self.ulysses
+
     def data_parallel(self, world: int) -> int:
-        return world // self.ulysses
+        return world // self.replica_size
 
 
 @dataclass(frozen=True)
@@ -162,6 +170,10 @@ class Job:
     @property
     def roles(self) -> tuple[Role, ...]:
         return tuple(role for role in (self.actor, self.reference, self.critic) if role)
+
+    @property
+    def uses_v1_trainer(self) -> bool:
+        return self.launch.module == MAIN_PPO and bool(self.config.get("trainer.use_v1"))
 
     @property
     def worker_variables(self) -> dict[str, str]:

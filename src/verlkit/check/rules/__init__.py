@@ -1,0 +1,1 @@
+"""Rules over a Job, a module for each topic. The checker imports every module here."""

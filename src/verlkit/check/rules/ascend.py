@@ -1,0 +1,158 @@
+"""Variables and settings that torch_npu and vLLM-Ascend refuse or ignore."""
+
+from collections.abc import Iterator
+
+from verlkit.check.faults import fault, nearest_name, variable_fault
+from verlkit.check.rule import Fault, Severity, Target, rule
+from verlkit.check.rules.vllm_flags import json_flag
+from verlkit.job.keys import ROLLOUT_KEYS, VLLM_FLAGS, rollout_key
+from verlkit.job.view import RAY_VARIABLES, ROLLOUT, FsdpLayout, Job
+from verlkit.specs.options import accepted
+
+ALLOCATOR = "PYTORCH_NPU_ALLOC_CONF"
+ROLLOUT_TASK_QUEUE = "VLLM_ASCEND_TASK_QUEUE_ENABLE"
+ADDITIONAL_CONFIG = f"{VLLM_FLAGS}.additional_config"
+READ_BY_VERL = (ROLLOUT_TASK_QUEUE, "VLLM_ASCEND_AUTO_DETECT_QUANTIZATION")
+REPLACEMENTS = {
+    "VLLM_ASCEND_ENABLE_FLASHCOMM": "It was renamed VLLM_ASCEND_ENABLE_FLASHCOMM1.",
+    "VLLM_ASCEND_ENABLE_CONTEXT_PARALLEL": f"Remove it. DSA models have {ADDITIONAL_CONFIG}.enable_dsa_cp.",
+}
+DEPRECATED = {
+    "VLLM_ASCEND_ENABLE_FLASHCOMM1": "enable_flashcomm1",
+    "VLLM_ASCEND_BALANCE_SCHEDULING": "enable_balance_scheduling",
+}
+
+
+def _runs_vllm_ascend(job: Job, target: Target) -> bool:
+    return target.stack.kind == "npu" and job.rollout.engine == "vllm"
+
+
+def _is_on(job: Job, variable: str) -> bool:
+    return job.worker_variables.get(variable, "").strip() not in ("", "0")
+
+
+@rule("npu-allocator")
+def npu_allocator(job: Job, target: Target) -> Iterator[Fault]:
+    """`PYTORCH_NPU_ALLOC_CONF` asks for expandable segments where they cannot be had.
+
+    vLLM-Ascend's sleep-mode allocator asserts that they are off, and sleep mode is on by default. They also exclude
+    `max_split_size_mb` and `garbage_collection_threshold`. verl turns them on and off by itself around weight updates.
+    """
+    value = job.worker_variables.get(ALLOCATOR, "")
+    if target.stack.kind != "npu" or "expandable_segments:True" not in value:
+        return
+    sleep = rollout_key(job.config, "enable_sleep_mode")
+    if job.rollout.engine == "vllm" and job.config.get(sleep, True) and sleep not in job.config.unknown:
+        message = "fails an assertion in vLLM-Ascend's allocator while sleep mode is on"
+        yield variable_fault(job, ALLOCATOR, message, "Leave expandable_segments out: verl sets it when it is safe.")
+    if excluded := [name for name in ("max_split_size_mb", "garbage_collection_threshold") if name in value]:
+        message = f"combines expandable segments with {' and '.join(excluded)}, which exclude them"
+        yield variable_fault(job, ALLOCATOR, message, "Keep one or the other.")
+
+
+@rule("npu-graph-capture")
+def npu_graph_capture(job: Job, target: Target) -> Iterator[Fault]:
+    """A variable keeps vLLM-Ascend from capturing graphs, which it does unless `enforce_eager` is set.
+
+    torch_npu refuses to capture at `TASK_QUEUE_ENABLE=2`, and vLLM-Ascend at `ASCEND_LAUNCH_BLOCKING=1`.
+
+    Right: `TASK_QUEUE_ENABLE=2` with `VLLM_ASCEND_TASK_QUEUE_ENABLE=1`, which verl gives to the rollout servers alone.
+    """
+    eager, variables = rollout_key(job.config, "enforce_eager"), job.worker_variables
+    no_graphs = str(json_flag(job, "compilation_config").get("cudagraph_mode", "FULL")).upper() in ("NONE", "0")
+    if not _runs_vllm_ascend(job, target) or job.config.get(eager) or no_graphs:
+        return
+    queue = ROLLOUT_TASK_QUEUE if variables.get(ROLLOUT_TASK_QUEUE) else "TASK_QUEUE_ENABLE"
+    if variables.get(queue) == "2" and f"{RAY_VARIABLES}.{ROLLOUT_TASK_QUEUE}" not in job.config.unknown:
+        fix = f"Set {ROLLOUT_TASK_QUEUE}=1 for the rollout servers, or {eager}=True."
+        yield variable_fault(job, queue, "makes torch_npu refuse to capture the rollout's graphs", fix, eager)
+    if variables.get(name := "ASCEND_LAUNCH_BLOCKING") == "1":
+        message = "makes vLLM-Ascend refuse to capture graphs"
+        yield variable_fault(job, name, message, f"Unset it, or set {eager}=True.", eager)
+
+
+@rule("npu-weight-format")
+def npu_weight_format(job: Job, target: Target) -> Iterator[Fault]:
+    """vLLM-Ascend is told to keep weights in the NZ format, in which they cannot be updated.
+
+    It raises when the rollout wakes up. verl sets `VLLM_ASCEND_ENABLE_NZ=0` only where the variable is unset.
+    """
+    if not _runs_vllm_ascend(job, target):
+        return
+    message, name = "keeps the rollout's weights in a format that training cannot update", "VLLM_ASCEND_ENABLE_NZ"
+    severity: Severity | None = None if job.rollout.sleeps else "warning"
+    if mode := json_flag(job, "additional_config").get("weight_nz_mode"):
+        yield fault(job, f"weight_nz_mode {mode} {message}", "Set it to 0.", ADDITIONAL_CONFIG, severity=severity)
+    elif mode is None and _is_on(job, name):
+        yield variable_fault(job, name, message, f"Set {name}=0.", severity=severity)
+
+
+@rule("npu-flashcomm")
+def npu_flashcomm(job: Job, target: Target) -> Iterator[Fault]:
+    """FlashComm1 is on with a rollout TP of 1, or for an MoE model without rollout EP. vLLM-Ascend asserts both."""
+    name, rollout, model = "VLLM_ASCEND_ENABLE_FLASHCOMM1", job.rollout, job.actor.model
+    in_config = json_flag(job, "additional_config").get("enable_flashcomm1")
+    if not _runs_vllm_ascend(job, target) or not (_is_on(job, name) if in_config is None else in_config):
+        return
+    if rollout.tp == 1:
+        message, key, size = "needs a rollout TP above 1", ROLLOUT_KEYS["tp"], 2
+    elif model and model.experts and rollout.ep == 1:
+        message, key, size = (
+            f"needs rollout EP for the experts of {model.name}",
+            ROLLOUT_KEYS["ep"],
+            rollout.replica_size,
+        )
+    else:
+        return
+    fix = f"Turn it off, or set {key}={size}."
+    if in_config:
+        yield fault(job, f"enable_flashcomm1 {message}", fix, ADDITIONAL_CONFIG, key)
+    else:
+        yield variable_fault(job, name, message, fix, key)
+
+
+@rule("dead-variable", "warning")
+def dead_variable(job: Job, target: Target) -> Iterator[Fault]:
+    """A `VLLM_ASCEND_*` variable is one that the stack's vLLM-Ascend does not read.
+
+    Many were removed or renamed between releases, and setting one changes nothing. Deprecated variables, and
+    `VLLM_USE_V1`, which asks for the only engine there is, are reported for information.
+    """
+    if not (live := accepted(target.stack, "vllm-ascend", "variables")) or job.rollout.engine != "vllm":
+        return
+    package = f"vLLM-Ascend {target.stack.version('vllm-ascend')}"
+    for name in job.worker_variables:
+        if name in DEPRECATED and _is_on(job, name):
+            fix = f"Use +{ADDITIONAL_CONFIG}.{DEPRECATED[name]}=True."
+            yield variable_fault(job, name, f"is deprecated in {package}", fix, severity="info")
+        elif name == "VLLM_USE_V1":
+            yield variable_fault(
+                job, name, "is no longer read: V1 is vLLM's only engine", "Remove it.", severity="info"
+            )
+        elif name == "USE_OPTIMIZED_MODEL" or (name.startswith("VLLM_ASCEND_") and name not in (*live, *READ_BY_VERL)):
+            near = nearest_name(name, (*live, *READ_BY_VERL), cutoff=0.93)
+            fix = REPLACEMENTS.get(name) or (f"The nearest variable is {near}." if near else "Remove it.")
+            yield variable_fault(job, name, f"is not read by {package}", fix)
+
+
+@rule("weight-bucket", "info")
+def weight_bucket(job: Job, target: Target) -> Iterator[Fault]:
+    """The embedding is larger than the bucket in which weights travel to the rollout.
+
+    With an Ascend driver before 25.3.rc1 or CANN before 8.3.rc1, weights go through shared memory, where each must fit
+    the bucket. Later versions send a large one by itself.
+    """
+    if not _runs_vllm_ascend(job, target) or not (model := job.actor.model):
+        return
+    is_fp32 = (
+        isinstance(job.actor.layout, FsdpLayout) and job.config.get(f"{job.actor.layout_section}.model_dtype") == "fp32"
+    )
+    width = 4 if is_fp32 else 2
+    if (mib := -(-model.vocab_size * model.hidden_size * width // 2**20)) > job.rollout.bucket_mib:
+        key = f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes"
+        message = (
+            f"an embedding of {model.vocab_size} x {model.hidden_size} x {width} bytes = {mib} MiB exceeds the bucket"
+        )
+        yield fault(
+            job, f"{message}, which fails with a driver before 25.3.rc1", f"On such a driver set {key}={mib}.", key
+        )

@@ -1,0 +1,163 @@
+"""Settings that take one of a few names."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from verlkit.check.faults import entries, fault, megatron_roles, nearest_name, once, shown
+from verlkit.check.rule import Fault, Skipped, Target, rule
+from verlkit.check.rules.algorithm import CORRECTION, LOSS
+from verlkit.check.rules.vllm_flags import json_flag
+from verlkit.job.keys import ENGINE, ESTIMATOR, TRANSFORMER, VLLM_FLAGS
+from verlkit.job.launch import MAIN_PPO
+from verlkit.job.view import ACTOR, MODEL, ROLLOUT, FsdpLayout, Job
+from verlkit.specs.options import accepted
+
+KL_ESTIMATES = [name + suffix for suffix in ("", "+") for name in ("kl", "k1", "abs", "mse", "k2", "low_var_kl", "k3")]
+LOSS_AGGREGATIONS = ["token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
+GRAPH_MODES = ["NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"]
+OPTIMIZER_DTYPES = ["fp32", "float32", "32", "bf16", "bfloat16"]
+
+# A key, the names that it takes, and the keys that make it matter. Null is never a fault here.
+Choice = tuple[str, Collection[str], tuple[str, ...]]
+
+
+def _not_among(job: Job, key: str, value: Any, names: Collection[str], also: Iterable[str] = ()) -> Fault:
+    near = nearest_name(str(value), names)
+    fix = (f"Write {near}. " if near else "") + f"The names are: {', '.join(names)}."
+    return fault(job, f"{shown(value)!r} is not a name that this setting takes", fix, key, also=also)
+
+
+def _general_choices(job: Job) -> Iterator[Choice]:
+    config = job.config
+    yield f"{ACTOR}.loss_agg_mode", LOSS_AGGREGATIONS, ()
+    yield f"{ROLLOUT}.mode", ["async"], ()
+    yield "trainer.resume_mode", ["auto", "disable", "resume_path"], ()
+    yield "reward.reward_manager.source", ["register", "importlib"], ()
+    if job.critic:
+        yield "critic.loss_agg_mode", LOSS_AGGREGATIONS, ()
+    if job.uses_v1_trainer:
+        yield "trainer.v1.sampler.max_off_policy_strategy", ["drop", "wait"], ()
+    if config.get(switch := f"{ACTOR}.use_kl_loss"):
+        yield f"{ACTOR}.kl_loss_type", KL_ESTIMATES, (switch,)
+    if config.get(switch := "algorithm.use_kl_in_reward"):
+        yield "algorithm.kl_penalty", KL_ESTIMATES, (switch,)
+        yield "algorithm.kl_ctrl.type", ["fixed", "adaptive"], (switch,)
+    if config.get(switch := f"{ROLLOUT}.calculate_log_probs"):
+        yield f"{CORRECTION}.rollout_is", ["token", "sequence"], (switch,)
+    if config.get(LOSS) == "bypass_mode":
+        yield f"{CORRECTION}.loss_type", ["ppo_clip", "reinforce"], (LOSS,)
+    yield f"{ACTOR}.profiler.tool_config.npu.level", ["level_none", "level0", "level1", "level2"], ()
+
+
+def _engine_choices(job: Job, target: Target) -> Iterator[Choice]:
+    for role in job.roles:
+        if isinstance(role.layout, FsdpLayout):
+            yield f"{role.section}.strategy", ["fsdp", "fsdp2", "fsdp_turbo"], ()
+            if role.update:
+                yield f"{role.section}.optim.lr_scheduler_type", ["constant", "cosine"], ()
+                yield f"{role.section}.optim.warmup_style", ["constant", "cosine"], ()
+    for role, layout in megatron_roles(job):
+        engine, optim = role.layout_section, f"{role.section}.optim"
+        yield f"{engine}.dtype", ["bfloat16", "float16"], ()
+        yield f"{engine}.router_replay.mode", ["disabled", "R2", "R3"], ()
+        yield f"{engine}.{TRANSFORMER}.attention_backend", ["flash", "fused", "unfused", "local", "auto"], ()
+        if role.model and role.model.experts:
+            yield f"{engine}.{TRANSFORMER}.moe_token_dispatcher_type", _dispatchers(target), ()
+        if layout.cp > 1:
+            names = sorted(accepted(target.stack, "mindspeed", "context_parallel_algo"))
+            yield f"{engine}.{TRANSFORMER}.context_parallel_algo", names, (f"{engine}.context_parallel_size",)
+        if role.update:
+            yield f"{optim}.lr_decay_style", ["constant", "linear", "cosine", "inverse-square-root", "WSD"], ()
+            for name in ("main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"):
+                yield f"{optim}.{name}", OPTIMIZER_DTYPES, ()
+
+
+def _dispatchers(target: Target) -> list[str]:
+    # Megatron dropped alltoall_seq, and MindSpeed may still supply it.
+    return ["alltoall", "allgather", "flex", *(["alltoall_seq"] if target.stack.kind == "npu" else [])]
+
+
+def _vllm_choices(job: Job, target: Target) -> Iterator[Choice]:
+    if job.rollout.engine != "vllm":
+        return
+    formats = accepted(target.stack, "vllm", "load_formats") | accepted(target.stack, "vllm-ascend", "load_formats")
+    yield f"{ROLLOUT}.load_format", sorted(formats), ()
+    yield f"{ROLLOUT}.quantization", ["fp8", "torchao", "ascend"], ()
+    yield f"{ROLLOUT}.dtype", ["auto", "bfloat16", "float16", "half", "float32", "float"], ()
+    yield f"{ROLLOUT}.logprobs_mode", ["processed_logprobs", "processed_logits", "raw_logprobs", "raw_logits"], ()
+    yield f"{ROLLOUT}.scheduling_policy", ["fcfs", "priority"], ()
+
+
+@rule("allowed-values")
+def allowed_values(job: Job, target: Target) -> Iterator[Fault]:
+    """A setting that takes one of a few names has another.
+
+    Most are first compared when they are used, which for a KL estimate is after a whole rollout, and for the resume
+    mode after every model has loaded. Names are case-sensitive.
+
+    Wrong: `trainer.resume_mode=disabled`. Right: `trainer.resume_mode=disable`.
+    """
+    choices = (*_general_choices(job), *_engine_choices(job, target), *_vllm_choices(job, target))
+    yield from once(
+        ((key.rpartition(".")[2], str(value)), _not_among(job, key, value, names, also))
+        for key, names, also in choices
+        if names and (value := job.config.get(key)) is not None and str(value) not in names
+    )
+    mode = json_flag(job, "compilation_config").get("cudagraph_mode")
+    if job.rollout.engine == "vllm" and isinstance(mode, str) and mode.upper() not in GRAPH_MODES:
+        yield _not_among(job, f"{VLLM_FLAGS}.compilation_config", mode, GRAPH_MODES)
+
+
+def _registries(job: Job) -> Iterator[tuple[str, str]]:
+    yield ESTIMATOR, "advantage_estimators"
+    yield LOSS, "loss_modes"
+    yield ENGINE, "rollout_engines"
+    yield "trainer.logger", "loggers"
+    if job.config.get("reward.reward_manager.source") == "register":
+        yield "reward.reward_manager.name", "reward_managers"
+    if job.uses_v1_trainer:
+        yield "trainer.v1.trainer_mode", "trainer_modes"
+    if not job.config.get(f"{ROLLOUT}.checkpoint_engine.custom_backend_module"):
+        yield f"{ROLLOUT}.checkpoint_engine.backend", "checkpoint_engines"
+
+
+def _loads_other_code(job: Job) -> bool:
+    variables = job.worker_variables
+    plugins = variables.get("VERL_USE_EXTERNAL_MODULES") or variables.get("VERL_PLATFORM") not in (
+        None,
+        "huawei",
+        "nvidia",
+    )
+    library = f"{MODEL}.external_lib"
+    return bool(plugins or job.config.get(library) or library in job.config.unknown or job.launch.module != MAIN_PPO)
+
+
+@rule("registered-name")
+def registered_name(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+    """An estimator, loss, logger, reward manager, trainer or engine is not one that verl registers.
+
+    The names come from the source of the verl that is checked against, and are case-sensitive. An estimator is first
+    looked up after a whole rollout. Where the launcher loads code that may register more, a name that resembles none of
+    verl's is skipped.
+
+    Wrong: `algorithm.adv_estimator=GRPO`. Right: `algorithm.adv_estimator=grpo`.
+    """
+    for key, registry in _registries(job):
+        names = job.config.registered(registry)
+        for value in entries(job, key):
+            if not names or value in names or (registry, value) == ("loggers", "tracking"):
+                continue
+            if registry != "loggers" and _loads_other_code(job) and not nearest_name(str(value), names, cutoff=0.9):
+                yield Skipped(f"registered-name: {key}={shown(value)} is not verl's, and may come from a plugin")
+            else:
+                yield _not_among(job, key, value, names)
+
+
+@rule("rollout-engine")
+def rollout_engine(job: Job, target: Target) -> Iterator[Fault]:
+    """`rollout.name` is not set. It has no default, and nothing reads it until the workers hold their devices.
+
+    Right: `actor_rollout_ref.rollout.name=vllm`.
+    """
+    if job.rollout.engine is None:
+        yield fault(job, "no rollout engine is named", f"Set {ENGINE}=vllm.", ENGINE)

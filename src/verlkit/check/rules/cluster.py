@@ -1,0 +1,110 @@
+"""The cluster, the trainer's mode, and sizes that nothing can run with."""
+
+from collections.abc import Iterator
+
+from verlkit.check.faults import fault, is_given, number, settings, variable_fault
+from verlkit.check.rule import Fault, Severity, Target, rule
+from verlkit.check.rules.algorithm import REWARD_MODEL, has_colocated_reward_model
+from verlkit.job.keys import DEVICES_PER_NODE, NODES, PROMPTS, mini_batch_key
+from verlkit.job.launch import MAIN_PPO
+from verlkit.job.view import ACTOR, ROLLOUT, Job
+
+VISIBILITY = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "cuda": "CUDA_VISIBLE_DEVICES"}
+SOCKET_PATH_LIMIT = 107  # bytes of an AF_UNIX path on Linux
+RAY_SOCKET = "/ray/session_2026-01-01_00-00-00_000000_{pid}/sockets/plasma_store"
+
+
+@rule("impossible-size")
+def impossible_size(job: Job, target: Target) -> Iterator[Fault]:
+    """A size or a count is zero, negative, null or beyond any cluster.
+
+    verl divides by these, or loops over them, without testing them. Rules that need the value are skipped.
+    """
+    # Other entry points feed prompts in their own way, and set the train batch to 0.
+    keys = [key for key in job.unusable if key != PROMPTS or job.launch.module == MAIN_PPO]
+    # Keys that follow a given one only repeat its fault.
+    for key in [key for key in keys if is_given(job, key)] or keys:
+        origin = job.config.given[key].origin if is_given(job, key) else None
+        yield Fault(f"{settings(job, [key])} is not a usable size", "Give a positive whole number.", origin=origin)
+    for key in (
+        "trainer.total_epochs",
+        "trainer.total_training_steps",
+        f"{ACTOR}.ppo_epochs",
+        f"{ROLLOUT}.val_kwargs.n",
+    ):
+        if (value := number(job, key)) is not None and value <= 0 and not job.config.get("trainer.val_only"):
+            yield fault(job, "the count must be at least 1", f"Remove {key}, or give a positive number.", key)
+    if 0 < (number(job, key := "data.train_max_samples") or 0) < job.batches.prompts:
+        message = "fewer rows are kept than one train batch takes, so an epoch has no steps"
+        yield fault(job, message, f"Set {key}={job.batches.prompts} or more.", key, PROMPTS)
+
+
+@rule("visible-devices")
+def visible_devices(job: Job, target: Target) -> Iterator[Fault]:
+    """Fewer devices are made visible than `trainer.n_gpus_per_node` asks for.
+
+    A Ray that the trainer starts counts only the visible ones. A cluster that was started earlier has its own list, so
+    there this is reported for information. The variable of another vendor is a warning.
+
+    Wrong: `ASCEND_RT_VISIBLE_DEVICES=0,1,2,3` with the default of 8 devices. Right: add `trainer.n_gpus_per_node=4`.
+    """
+    wanted = job.cluster.devices_per_node
+    for kind, name in VISIBILITY.items():
+        listed = job.launch.environment.get(name)
+        is_ours = kind == target.stack.kind
+        if listed is None or (not is_ours and listed in ("", "-1")):  # hiding another vendor's devices is harmless
+            continue
+        if (count := len({device.strip() for device in listed.split(",")} - {"", "-1"})) < wanted:
+            message = f"{name}={listed} shows {count} devices, and {DEVICES_PER_NODE}={wanted} asks for more"
+            fix = f"List {wanted} devices" + (f", or set {DEVICES_PER_NODE}={count}." if count else ".")
+            severity: Severity | None = "info" if not job.launch.starts_own_ray else None if is_ours else "warning"
+            yield Fault(message, fix, (DEVICES_PER_NODE,), name, job.launch.variable_origins.get(name), severity)
+
+
+@rule("ray-temp-folder")
+def ray_temp_folder(job: Job, target: Target) -> Iterator[Fault]:
+    """`RAY_TMPDIR` is too long for the sockets that Ray keeps below it.
+
+    A socket's path holds 107 bytes, and Ray adds about 65. Where it depends on the digits of the process id, this is a
+    warning.
+    """
+    folder = job.launch.environment.get(name := "RAY_TMPDIR", "").rstrip("/")
+    least, most = (len((folder + RAY_SOCKET.format(pid=pid)).encode(errors="replace")) for pid in (1, 2**22))
+    if most > SOCKET_PATH_LIMIT and job.launch.starts_own_ray:
+        message = f"makes socket paths of {least} to {most} bytes, and the limit is {SOCKET_PATH_LIMIT}"
+        fix = f"Use a folder of at most {len(folder) - (most - SOCKET_PATH_LIMIT)} characters."
+        yield variable_fault(job, name, message, fix, severity=None if least > SOCKET_PATH_LIMIT else "warning")
+
+
+@rule("separate-async")
+def separate_async(job: Job, target: Target) -> Iterator[Fault]:
+    """The `separate_async` trainer lacks something that it asserts.
+
+    The train batch must be `parameter_sync_step` mini-batches. The rollout needs nodes of its own and a checkpoint
+    engine other than naive, and a reward model needs its own pool.
+    """
+    config, mode = job.config, "trainer.v1.trainer_mode"
+    if not job.uses_v1_trainer or config.get(mode) != "separate_async":
+        return
+    sync, mini = "trainer.v1.separate_async.parameter_sync_step", job.batches.mini_prompts
+    if (expected := (number(job, sync) or 0) * mini) != job.batches.prompts:
+        message = f"the train batch must be {number(job, sync)} x {mini} = {expected} prompts"
+        yield fault(job, message, f"Set {PROMPTS}={expected}.", PROMPTS, sync, mini_batch_key(job.actor))
+    for key in (f"{ROLLOUT}.nnodes", f"{ROLLOUT}.n_gpus_per_node"):
+        if (number(job, key) or 0) <= 0:
+            yield fault(job, f"the rollout needs devices beside those of {NODES}", f"Set {key}=1 or more.", key, mode)
+    if config.get(key := f"{ROLLOUT}.checkpoint_engine.backend") == "naive":
+        yield fault(job, "the naive engine cannot send weights to other devices", f"Set {key}=nccl.", key, mode)
+    if has_colocated_reward_model(job):
+        key = f"{REWARD_MODEL}.enable_resource_pool"
+        yield fault(job, "this trainer takes no colocated reward model", f"Set {key}=True.", key, mode)
+
+
+@rule("profiling", "info")
+def profiling(job: Job, target: Target) -> Iterator[Fault]:
+    """The NPU profiler is on. A published Ascend run took about 3.3 times as long for each profiled step."""
+    tool, steps = "global_profiler.tool", "global_profiler.steps"
+    if job.config.get(tool) == "npu" and job.config.get(steps):
+        yield fault(
+            job, "profiled steps take several times as long", "Leave them out of throughput figures.", steps, tool
+        )

@@ -1,0 +1,175 @@
+"""Megatron features that need or exclude one another."""
+
+from collections.abc import Iterable, Iterator
+
+from verlkit.check.faults import fault, megatron_roles, once, section
+from verlkit.check.rule import Fault, Target, rule
+from verlkit.job.keys import DEVICES_PER_NODE, NODES, TRANSFORMER, layout_key
+from verlkit.job.layout import MEGATRON_0_18
+from verlkit.job.view import ACTOR, MODEL, ROLLOUT, Job, MegatronLayout, Role
+
+# Model types whose Megatron-Bridge providers turn calculate_per_token_loss on at CP above 1.
+PER_TOKEN_LOSS_UNDER_CP = ("qwen3_5", "qwen3_vl")
+
+
+@rule("megatron-bridge")
+def megatron_bridge(job: Job, target: Target) -> Iterable[Fault]:
+    """The settings ask for a way of loading weights that verl 0.9.1 no longer has.
+
+    `use_mbridge` must be true. `vanilla_mbridge=True` selects the deprecated `mbridge` package, which has no LoRA and
+    is not in the 0.9.1 Ascend image.
+    """
+    found: list[tuple[object, Fault]] = []
+    for role, _ in megatron_roles(job):
+        if not job.config.get(key := f"{role.layout_section}.use_mbridge"):
+            found.append(("off", fault(job, "the Megatron engine asserts that it has a bridge", f"Remove {key}.", key)))
+        if job.config.get(key := f"{role.layout_section}.vanilla_mbridge"):
+            fix = f"Remove {key}, to use Megatron-Bridge."
+            if role.lora_rank and job.config.get(rank := f"{role.model_section}.lora.rank"):
+                found.append(("vanilla", fault(job, "the mbridge package has no LoRA", fix, key, rank)))
+            elif target.stack.kind == "npu" and target.megatron >= MEGATRON_0_18:
+                message = f"the stack {target.stack.name} does not install the mbridge package"
+                found.append(("vanilla", fault(job, message, fix, key, severity="warning")))
+    return once(found)
+
+
+@rule("packed-sequences")
+def packed_sequences(job: Job, target: Target) -> Iterator[Fault]:
+    """Padding removal is on where Megatron cannot take packed sequences, or off where it needs them.
+
+    Linear attention (Qwen3.5) takes none in megatron-core 0.16, nor on Ascend according to verl's guide.
+    `calculate_per_token_loss` needs them, and Megatron-Bridge turns that on for Qwen3.5 and Qwen3-VL at CP above 1.
+    The switch is `model.use_remove_padding`: verl overwrites the one under `megatron`.
+    """
+    for role, layout in megatron_roles(job):
+        model, key = role.model, f"{role.model_section}.use_remove_padding"
+        if role.update is None:
+            continue
+        if role.remove_padding:
+            if model and model.linear_attention and (target.stack.kind == "npu" or target.megatron < MEGATRON_0_18):
+                message = f"the linear attention of {model.name} takes no packed sequences on {target.stack.name}"
+                yield fault(job, message, f"Set {key}=False.", key)
+        elif job.config.get(per_token := f"{role.layout_section}.{TRANSFORMER}.calculate_per_token_loss"):
+            yield fault(job, "a per-token loss needs packed sequences", f"Set {key}=True.", per_token, key)
+        elif model and layout.cp > 1 and model.model_type.startswith(PER_TOKEN_LOSS_UNDER_CP):
+            if job.config.get(f"{role.layout_section}.vanilla_mbridge"):
+                continue
+            message = (
+                f"at CP {layout.cp} Megatron-Bridge gives {model.name} a per-token loss, which verl refuses unpacked"
+            )
+            cp = layout_key(job.config, role, "cp")
+            if target.stack.kind == "npu":
+                fix = f"MindSpeed-Bridge may lift this. If the first update fails, set {cp}=1."
+                yield fault(job, message, fix, cp, key, severity="info")
+            else:
+                yield fault(job, message, f"Set {key}=True, or {cp}=1.", cp, key)
+
+
+def _transformer_conflicts(job: Job, target: Target, role: Role, layout: MegatronLayout) -> Iterator[Fault]:
+    prefix = f"{role.layout_section}.{TRANSFORMER}"
+    given, model = section(job, prefix), role.model
+    dispatcher_key = f"{prefix}.moe_token_dispatcher_type"
+    dispatcher = given.get("moe_token_dispatcher_type") or "alltoall"
+
+    def conflict(message: str, fix: str, name: str, *others: str) -> Fault:
+        return fault(job, message, fix, f"{prefix}.{name}", *others)
+
+    if given.get("moe_enable_deepep") and dispatcher != "flex":
+        fix = f"Set +{dispatcher_key}=flex."
+        yield conflict(f"DeepEP needs the flex dispatcher, not {dispatcher}", fix, "moe_enable_deepep", dispatcher_key)
+    overlapping = ("alltoall", "flex") if target.megatron >= MEGATRON_0_18 else ("alltoall",)
+    has_shared_expert = model and model.experts and model.experts.shared_ffn_size
+    if given.get("moe_shared_expert_overlap") and has_shared_expert and dispatcher not in overlapping:
+        message = f"overlapping the shared expert needs the {' or '.join(overlapping)} dispatcher"
+        yield conflict(message, f"Set {dispatcher_key}=alltoall.", "moe_shared_expert_overlap", dispatcher_key)
+    if dispatcher == "allgather" and not job.config.get(f"{role.layout_section}.vanilla_mbridge"):
+        message = "the allgather dispatcher cannot take verl's sequences of varying length"
+        if given.get("variable_seq_lengths", True):
+            yield fault(job, message, f"Set {dispatcher_key}=alltoall.", dispatcher_key)
+    if given.get("moe_pad_expert_input_to_capacity") and given.get("moe_expert_capacity_factor") is None:
+        name, factor = "moe_pad_expert_input_to_capacity", f"{prefix}.moe_expert_capacity_factor"
+        yield conflict("padding to capacity needs a capacity", f"Set +{factor}.", name, factor)
+    full, granularity = layout.recompute_granularity == "full", f"{prefix}.recompute_granularity"
+    if given.get("moe_layer_recompute") and full:
+        yield conflict("full recomputation already covers MoE layers", "Remove it.", "moe_layer_recompute", granularity)
+    if given.get(name := "overlap_moe_expert_parallel_comm") and (
+        layout.ep == 1 or full or (layout.pp > 1 and layout.vpp is None and layout.pipeline_layout is None)
+    ):
+        message = "overlapping expert communication needs EP above 1, no full recomputation, and VPP in a pipeline"
+        keys = (layout_key(job.config, role, field) for field in ("ep", "pp", "vpp"))
+        yield conflict(message, "Remove it, or meet all three.", name, granularity, *keys)
+    if given.get("fp8") and target.stack.kind == "npu":
+        yield conflict(f"{target.device.name} has no FP8 training", "Remove it.", "fp8")
+
+
+@rule("transformer-conflict")
+def transformer_conflict(job: Job, target: Target) -> Iterable[Fault]:
+    """Keys of `override_transformer_config` do not go together, or do not suit the device.
+
+    DeepEP needs the flex dispatcher. Shared-expert overlap needs alltoall, or flex from megatron-core 0.18. The
+    allgather dispatcher cannot take sequences of varying length. Ascend A2 and A3 have no FP8 training.
+    """
+    return once(
+        (found.keys[0].rpartition(".")[2], found)
+        for role, layout in megatron_roles(job)
+        for found in _transformer_conflicts(job, target, role, layout)
+    )
+
+
+@rule("multi-token-prediction")
+def multi_token_prediction(job: Job, target: Target) -> Iterator[Fault]:
+    """`model.mtp.enable` is set for a model that has no MTP layers."""
+    model, key = job.actor.model, f"{MODEL}.mtp.enable"
+    if isinstance(job.actor.layout, MegatronLayout) and job.config.get(key) and model and not model.mtp_layers:
+        yield fault(job, f"{model.name} has no MTP layers", f"Set {key}=False.", key)
+
+
+@rule("router-replay")
+def router_replay(job: Job, target: Target) -> Iterator[Fault]:
+    """Router replay lacks the routes that it would replay, or meets a setting that it excludes.
+
+    R2 records them in the pass that `bypass_mode` skips. R3 takes them from the rollout, which returns them only with
+    `enable_rollout_routing_replay`. Neither works with `pad_to_length`.
+    """
+    config, engine = job.config, f"{ACTOR}.megatron"
+    key, from_rollout = f"{engine}.router_replay.mode", f"{ROLLOUT}.enable_rollout_routing_replay"
+    mode = config.get(key)
+    if mode == "R2" and config.get(bypass := "algorithm.rollout_correction.bypass_mode"):
+        yield fault(job, "R2 records routes in the pass that bypass mode skips", f"Set {bypass}=False.", key, bypass)
+    if mode == "R3" and not config.get(from_rollout):
+        message = "R3 replays the rollout's routes, and the rollout returns none"
+        yield fault(job, message, f"Set {from_rollout}=True.", key, from_rollout)
+    if mode in ("R2", "R3") and job.actor.remove_padding and config.get(pad := f"{engine}.pad_to_length"):
+        yield fault(job, "router replay excludes padding to a length", f"Set {pad}=False.", pad, key)
+
+
+@rule("dynamic-context-parallel")
+def dynamic_context_parallel(job: Job, target: Target) -> Iterable[Fault]:
+    """Dynamic CP lacks something that it needs.
+
+    It needs a positive `max_seqlen_per_dp_cp_rank`, padding removal and an even DP x CP, and excludes `pad_to_length`,
+    VPP, FP8, vision models and value models. The megatron-core releases 0.16.1 and 0.18.0 do not have it at all.
+    """
+    found = []
+    for role, layout in megatron_roles(job):
+        config, prefix = job.config, role.layout_section
+        if not config.get(switch := f"{prefix}.dynamic_context_parallel"):
+            continue
+        length, ranks = config.get(f"{prefix}.max_seqlen_per_dp_cp_rank"), job.cluster.world // (layout.tp * layout.pp)
+        needs: tuple[tuple[bool, str, list[str]], ...] = (
+            (isinstance(length, int) and length > 0, "a positive length", [f"{prefix}.max_seqlen_per_dp_cp_rank"]),
+            (role.remove_padding, "padding removal", [f"{role.model_section}.use_remove_padding"]),
+            (not config.get(f"{prefix}.pad_to_length"), "no padding to a length", [f"{prefix}.pad_to_length"]),
+            (ranks % 2 == 0, f"an even DP x CP, not {ranks}", [NODES, DEVICES_PER_NODE]),
+            ((layout.vpp or 1) == 1, "no VPP", [layout_key(config, role, "vpp")]),
+            (not config.get(f"{prefix}.{TRANSFORMER}.fp8"), "no FP8", [f"{prefix}.{TRANSFORMER}.fp8"]),
+            (not (role.model and role.model.vision), "a model without vision", []),
+            (role.name != "critic", "a language model, not a value model", []),
+        )
+        for is_met, need, keys in needs:
+            if not is_met:
+                fix = f"Give it that, or set {switch}=False."
+                found.append((need, fault(job, f"dynamic CP needs {need}", fix, switch, *keys)))
+        message = f"dynamic CP needs a development branch of Megatron; the release {target.megatron} lacks it"
+        found.append(("release", fault(job, message, f"Install one, or set {switch}=False.", switch, severity="info")))
+    return once(found)

@@ -1,0 +1,205 @@
+"""The rollout: its layout, lengths and sampling."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from packaging.version import Version
+
+from verlkit.check.faults import fault, nearest_sizes, number, set_one_of
+from verlkit.check.rule import Fault, Skipped, Target, rule
+from verlkit.job.keys import DEVICES_PER_NODE, ENGINE, LENGTHS, NODES, ROLLOUT_KEYS, rollout_key
+from verlkit.job.layout import divisors, rollout_reasons
+from verlkit.job.reason import Reason
+from verlkit.job.view import MODEL, ROLLOUT, Cluster, Job
+
+MAX_MODEL_LEN = f"{ROLLOUT}.max_model_len"
+MAX_LORA_RANK = 512
+
+
+def _clusters(job: Job) -> dict[tuple[str, str], Cluster]:
+    """Where replicas run, by the keys that give its size."""
+    clusters = {(NODES, DEVICES_PER_NODE): job.cluster}
+    if job.config.get("trainer.v1.trainer_mode") == "separate_async":
+        if not job.config.get("actor_rollout_ref.hybrid_engine"):
+            clusters = {}
+        keys = (f"{ROLLOUT}.nnodes", f"{ROLLOUT}.n_gpus_per_node")
+        nodes, per_node = (job.config.get(key) for key in keys)
+        # Replicas of their own take as many devices as they can use, so only too few is a fault.
+        if all(isinstance(size, int) and size > 0 for size in (nodes, per_node)):
+            if nodes * per_node < job.rollout.replica_size:
+                clusters[keys] = Cluster(nodes, per_node)
+            elif not clusters:
+                clusters[keys] = Cluster(job.rollout.replica_size, per_node)
+    return clusters
+
+
+def _fix(job: Job, cluster: Cluster, reason: Reason) -> str:
+    rollout, model = job.rollout, job.actor.model
+    others = {other.rule for other in rollout_reasons(rollout, model, cluster)} - {reason.rule}
+
+    def sizes(field: str) -> list[int]:
+        def mends(size: int) -> bool:
+            change: dict[str, Any] = {field: size}
+            return all(other.rule in others for other in rollout_reasons(replace(rollout, **change), model, cluster))
+
+        return nearest_sizes(getattr(rollout, field), divisors(cluster.world), mends)
+
+    options = {ROLLOUT_KEYS[field]: sizes(field) for field in reason.settings}
+    return set_one_of(options, "No single setting mends this: `verlkit plan` lists the layouts that are valid.")
+
+
+def _faults(job: Job, name: str) -> Iterator[Fault]:
+    for cluster_keys, cluster in _clusters(job).items():
+        for reason in rollout_reasons(job.rollout, job.actor.model, cluster):
+            if reason.rule == name:
+                keys = [ROLLOUT_KEYS[field] for field in reason.settings]
+                keys += cluster_keys if name == "rollout-world-size" else ()
+                yield fault(job, reason.message, _fix(job, cluster, reason), *keys)
+
+
+@rule("rollout-world-size")
+def rollout_world_size(job: Job, target: Target) -> Iterator[Fault]:
+    """Rollout replicas, of TP x DP devices each, do not tile the cluster.
+
+    A replica larger than a node must span whole nodes, and with DP above 1 a TP group must stay inside a node.
+    Rollout TP defaults to 2, so a single device needs `rollout.tensor_model_parallel_size=1`.
+    """
+    return _faults(job, "rollout-world-size")
+
+
+@rule("rollout-tensor-parallel")
+def rollout_tensor_parallel(job: Job, target: Target) -> Iterator[Fault]:
+    """vLLM cannot split the model over this rollout TP.
+
+    TP must divide the attention heads and any linear-attention heads, be a divisor or a multiple of the KV heads, and
+    be at most the number of experts. vLLM finds out after the training models have loaded.
+
+    Wrong: TP 4 for Qwen2.5-0.5B, which has 14 heads. Right: TP 2.
+    """
+    return _faults(job, "rollout-tensor-parallel")
+
+
+@rule("rollout-expert-parallel")
+def rollout_expert_parallel(job: Job, target: Target) -> Iterator[Fault]:
+    """Rollout EP is neither 1 nor rollout TP x DP, or the model has no experts.
+
+    Wrong: TP 4, DP 1 and EP 8. Right: TP 4, DP 2 and EP 8.
+    """
+    return _faults(job, "rollout-expert-parallel")
+
+
+@rule("context-length")
+def context_length(job: Job, target: Target) -> Iterator[Fault]:
+    """The rollout's context is longer than the model's, or shorter than a prompt and its response.
+
+    `max_model_len` may be at most the model's `max_position_embeddings`, which is also its default. Below prompt plus
+    response (a warning), answers are cut short without notice, and a prompt that fills the context ends the run.
+    """
+    model, length, batches = job.actor.model, job.rollout.max_model_len, job.batches
+    if model and length and length > model.max_positions:
+        message = (
+            f"{length} tokens exceed the {model.max_positions} positions (max_position_embeddings) of {model.name}"
+        )
+        yield fault(job, message, f"Set {MAX_MODEL_LEN}={model.max_positions} or less.", MAX_MODEL_LEN)
+    elif (context := _context(job)) and context < batches.sequence_length:
+        message = f"a context of {context} tokens cuts sequences of {batches.prompt_length} + {batches.response_length}"
+        fix = f"Set {MAX_MODEL_LEN}={batches.sequence_length}."
+        if model and model.max_positions < batches.sequence_length:
+            fix = f"Keep {' + '.join(LENGTHS)} within the {model.max_positions} positions of {model.name}."
+        yield fault(job, f"{message} = {batches.sequence_length}", fix, MAX_MODEL_LEN, *LENGTHS, severity="warning")
+
+
+def _context(job: Job) -> int | None:
+    return job.rollout.max_model_len or (job.actor.model.max_positions if job.actor.model else None)
+
+
+@rule("batched-tokens")
+def batched_tokens(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+    """vLLM's `max_num_batched_tokens` is too small.
+
+    It must be at least `max_num_seqs`. With chunked prefill off it must also cover `max_model_len`, which defaults to
+    the model's whole context. verl 0.9.1 means to raise it in that case, and crashes on a frozen field.
+
+    Wrong: `enable_chunked_prefill=False` alone. Right: add a `max_model_len` of 8192 or less.
+    """
+    rollout, config = job.rollout, job.config
+    if rollout.engine != "vllm":
+        return
+    tokens, sequences = rollout_key(config, "max_num_batched_tokens"), rollout_key(config, "max_num_seqs")
+    if rollout.max_batched_tokens < rollout.max_sequences:
+        message = f"a batch of {rollout.max_batched_tokens} tokens cannot decode {rollout.max_sequences} sequences"
+        fix = f"Set {tokens}={rollout.max_sequences} or more, or {sequences}={rollout.max_batched_tokens} or less."
+        yield fault(job, message, fix, tokens, sequences)
+    # verl tests its own keys, and vLLM then tests what engine_kwargs made of them.
+    names = ("enable_chunked_prefill", "max_num_batched_tokens", "max_model_len")
+    for keys in dict.fromkeys([tuple(f"{ROLLOUT}.{n}" for n in names), tuple(rollout_key(config, n) for n in names)]):
+        chunked, tokens, length = keys
+        if config.get(chunked):
+            continue
+        if not (context := number(job, length) or _context(job)):
+            yield Skipped(f"batched-tokens: {tokens} must cover the model's context, which is not known")
+            return
+        if (limit := number(job, tokens) or 0) < context:
+            message = f"without chunked prefill, a batch of {limit} tokens must cover the context of {context}"
+            options: dict[str, list[Any]] = {chunked: [True], tokens: [context]}
+            options[length] = [job.batches.sequence_length] if job.batches.sequence_length <= limit else []
+            yield fault(job, message, set_one_of(options, ""), *keys)
+            return
+
+
+@rule("sampling")
+def sampling(job: Job, target: Target) -> Iterator[Fault]:
+    """A sampling setting is outside what the rollout engine accepts, or makes every response the same.
+
+    Temperature is at least 0 (and at most 2 from vLLM 0.24), `top_p` is in (0, 1], and `top_k` is at least -1.
+    Sampled validation needs a training temperature above 0.
+    """
+    hottest = (
+        2
+        if job.rollout.engine == "vllm" and (target.stack.version("vllm") or Version("0")) >= Version("0.24")
+        else None
+    )
+    validates = job.config.get("trainer.val_before_train") or (number(job, "trainer.test_freq") or 0) > 0
+    for section in (ROLLOUT, f"{ROLLOUT}.val_kwargs")[: 2 if validates else 1]:
+        if (value := number(job, key := f"{section}.temperature")) is not None:
+            if value < 0 or (hottest and value > hottest):
+                yield fault(job, "vLLM takes a temperature from 0 to 2", f"Set {key}=1.0.", key)
+            elif value > 2:
+                message = "a temperature above 2 samples noise, and vLLM 0.24 refuses it"
+                yield fault(job, message, f"Set {key}=1.0.", key, severity="warning")
+        if (value := number(job, key := f"{section}.top_p")) is not None and not 0 < value <= 1:
+            yield fault(job, "top_p must be above 0 and at most 1", f"Set {key}=1.0 to turn it off.", key)
+        if (value := number(job, key := f"{section}.top_k")) is not None and (value < -1 or isinstance(value, float)):
+            yield fault(job, "top_k must be a whole number from -1 up", f"Set {key}=-1 to turn it off.", key)
+    temperature, sampled = f"{ROLLOUT}.temperature", f"{ROLLOUT}.val_kwargs.do_sample"
+    if number(job, temperature) == 0:
+        fix = f"Set {temperature}=1.0."
+        if job.config.get(sampled):
+            yield fault(job, "verl refuses sampled validation at temperature 0", fix, temperature, sampled)
+        elif not job.config.get("trainer.val_only"):
+            message = "at temperature 0 every response to a prompt is the same, so there is nothing to compare"
+            yield fault(job, message, fix, temperature, severity="warning")
+
+
+@rule("rollout-settings")
+def rollout_settings(job: Job, target: Target) -> Iterator[Fault]:
+    """A rollout setting is one that verl or the engine refuses when the servers start.
+
+    The memory share is in (0, 1], there is no rollout pipeline, only TensorRT-LLM has a TP of its own for experts,
+    Prometheus needs the engine's statistics, and vLLM serves an unmerged LoRA adapter up to rank 512.
+    """
+    config, rollout = job.config, job.rollout
+    if not 0 < rollout.memory_share <= 1:
+        key = rollout_key(config, "gpu_memory_utilization")
+        yield fault(job, "the rollout's share of memory must be above 0 and at most 1", f"Set {key}=0.6, say.", key)
+    if (number(job, key := f"{ROLLOUT}.pipeline_model_parallel_size") or 1) > 1:
+        yield fault(job, "no rollout engine has pipeline parallelism", f"Set {key}=1, and raise rollout TP.", key)
+    if (number(job, key := f"{ROLLOUT}.moe_tensor_parallel_size") or 1) > 1 and rollout.engine != "trtllm":
+        yield fault(job, "only TensorRT-LLM has a TP of its own for experts", f"Remove {key}.", key, ENGINE)
+    if config.get(prometheus := f"{ROLLOUT}.prometheus.enable") and config.get(key := f"{ROLLOUT}.disable_log_stats"):
+        yield fault(job, "Prometheus metrics need the engine's statistics", f"Set {key}=False.", prometheus, key)
+    if rollout.engine == "vllm" and job.actor.lora_rank > MAX_LORA_RANK and not config.get(f"{MODEL}.lora.merge"):
+        key = f"{MODEL}.lora.rank" if (number(job, f"{MODEL}.lora.rank") or 0) > 0 else f"{MODEL}.lora_rank"
+        fix = f"Set {key}={MAX_LORA_RANK}, or {MODEL}.lora.merge=True."
+        yield fault(job, f"vLLM serves adapters up to rank {MAX_LORA_RANK}", fix, key, also=[f"{MODEL}.lora.merge"])

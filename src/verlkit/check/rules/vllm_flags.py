@@ -1,0 +1,81 @@
+"""`engine_kwargs.vllm`, which verl turns into flags of `vllm serve` without looking at them."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from verlkit.check.faults import fault, nearest_name, section
+from verlkit.check.rule import Fault, Skipped, Target, rule
+from verlkit.job.keys import ROLLOUT_KEYS, VLLM_FLAGS
+from verlkit.job.view import Job
+from verlkit.specs.options import accepted
+
+REMOVED = {
+    "swap_space": "Remove it: the V1 engine does not swap.",
+    "disable_mm_preprocessor_cache": "Use mm_processor_cache_gb=0.",
+    "disable_log_requests": "Remove it: requests are not logged by default.",
+    "cuda_graph_sizes": "Use actor_rollout_ref.rollout.cudagraph_capture_sizes.",
+    "rope_scaling": "Put it in hf_overrides.",
+}
+
+
+def json_flag(job: Job, name: str) -> Mapping[str, Any]:
+    """A flag that holds JSON, given as a mapping or as a string."""
+    value = job.config.get(f"{VLLM_FLAGS}.{name}")
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, Mapping) else {}
+
+
+@rule("vllm-flag")
+def vllm_flag(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+    """A key of `engine_kwargs.vllm` is not a flag of the stack's `vllm serve`.
+
+    The server exits when it starts, after the training models have loaded. verl drops a key whose value is null, false
+    or an empty list, so these do no harm.
+
+    Wrong: `disable_mm_preprocessor_cache=True`. Right: `mm_processor_cache_gb=0`.
+    """
+    given = {
+        name: value for name, value in section(job, VLLM_FLAGS).items() if value is not None and value is not False
+    }
+    if job.rollout.engine != "vllm" or not given:
+        return
+    if not (flags := accepted(target.stack, "vllm", "flags")):
+        yield Skipped(
+            f"vllm-flag: the stack {target.stack.name} names no version of vLLM to check {VLLM_FLAGS} against"
+        )
+        return
+    for name, value in given.items():
+        flag = name.replace("-", "_").partition(".")[0]
+        # argparse also takes a prefix that only one flag has.
+        if value == [] or flag.removeprefix("no_") in flags or sum(other.startswith(flag) for other in flags) == 1:
+            continue
+        near = nearest_name(flag, flags, cutoff=0.75)
+        fix = REMOVED.get(flag) or (f"The nearest flag is {near}." if near else "Remove it.")
+        yield fault(job, f"vLLM {target.stack.version('vllm')} has no flag {flag}", fix, f"{VLLM_FLAGS}.{name}")
+
+
+@rule("vllm-layout-flag", "warning")
+def vllm_layout_flag(job: Job, target: Target) -> Iterator[Fault]:
+    """`engine_kwargs.vllm` sets a size that verl must know of.
+
+    verl places the servers and sends them weights by its own keys. It overwrites `enable_expert_parallel`, and passes
+    on a TP or DP that its placement does not match.
+
+    Wrong: `engine_kwargs.vllm.enable_expert_parallel=True`. Right: `rollout.expert_parallel_size` equal to TP x DP.
+    """
+    rollout = job.rollout
+    if rollout.engine != "vllm":
+        return
+    expected = {
+        "tensor_parallel_size": ("tp", rollout.tp),
+        "data_parallel_size": ("dp", rollout.dp),
+        "enable_expert_parallel": ("ep", rollout.ep > 1),
+    }
+    for flag, (field, value) in expected.items():
+        if job.config.get(key := f"{VLLM_FLAGS}.{flag}", value) != value:
+            own = ROLLOUT_KEYS[field]
+            yield fault(job, "verl lays the rollout out by its own key", f"Remove it, and set {own}.", key, own)

@@ -1,0 +1,107 @@
+"""Rules that look at the file system, or at the launcher's text."""
+
+import time
+
+import pytest
+
+from tests.rules.support import FSDP, MEGATRON, expanded, faults, job_of, results, target_of, verdicts
+from verlkit.check.rule import Skipped
+from verlkit.job.launch import Argument, Launch, Origin
+from verlkit.job.load import job_from_launch
+
+PREFLIGHT = target_of(is_this_machine=True)
+RESUME = "trainer.resume_mode=resume_path trainer.resume_from_path=saved/global_step_40"
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        ("model.path=./models/Qwen3-8B", "model-path"),
+        (
+            "actor.megatron.use_dist_checkpointing=True actor.megatron.dist_checkpointing_path=c",
+            "distributed-checkpoint",
+        ),
+        ("reward.custom_reward_function.path=reward.py", "reward-function"),
+        (RESUME, "resume-path"),
+    ],
+)
+def test_a_missing_path_is_skipped_on_a_laptop_and_an_error_in_a_preflight(tmp_path, overrides, name):
+    job = job_of(f"{MEGATRON} {overrides}", directory=tmp_path)
+    assert verdicts(job) == []
+    assert [rule.name for rule, found in results(job) if isinstance(found, Skipped)] == [name]
+    assert verdicts(job, PREFLIGHT) == [name]
+
+
+def test_a_hub_id_is_no_fault_in_a_preflight(tmp_path):
+    assert verdicts(job_of(FSDP, directory=tmp_path), PREFLIGHT) == []
+
+
+def test_a_model_folder_needs_its_config(tmp_path):
+    touch(tmp_path, "models/weights.safetensors")
+    assert verdicts(job_of(f"{FSDP} model.path=./models", directory=tmp_path)) == ["model-path"]
+
+
+def test_a_reward_file_must_have_the_function(tmp_path):
+    (tmp_path / "reward.py").write_text("def score(solution_str, **rest):\n    return 1.0\n")
+    launch = f"{FSDP} reward.custom_reward_function.path=reward.py"
+    ((_, _, fault),) = [found for found in faults(job_of(launch, directory=tmp_path)) if found[1] == "error"]
+    assert fault.fix.endswith("one of: score.")
+    assert verdicts(job_of(f"{launch} reward.custom_reward_function.name=score", directory=tmp_path)) == []
+
+
+SHARDS = [f"{stem}_world_size_8_rank_0.pt" for stem in ("model", "optim", "extra_state")]
+
+
+@pytest.mark.parametrize(
+    ("launch", "files", "complaint"),
+    [
+        (MEGATRON, ["model/a", "optimizer/a", "extra/a"], None),
+        (MEGATRON, ["model/a"], "has no optimizer and no extra part"),
+        (f"{MEGATRON} actor.checkpoint.load_contents=[model]", ["model/a"], None),
+        (MEGATRON, ["dist_ckpt/a"], "older verl"),
+        (FSDP, SHARDS, None),
+        (FSDP, SHARDS[:2], "has no extra part"),
+        (f"{FSDP} trainer.nnodes=2", SHARDS, "is sharded for 8 devices, and the job has 16"),
+    ],
+    ids=range(7),
+)
+@pytest.mark.parametrize("mode", [RESUME, "trainer.default_local_dir=saved"], ids=["path", "auto"])
+def test_a_visible_checkpoint_is_examined(tmp_path, mode, launch, files, complaint):
+    touch(tmp_path / "saved/global_step_40/actor", *files)
+    (tmp_path / "saved/latest_checkpointed_iteration.txt").write_text("40\n")
+    errors = [
+        found.message
+        for _, severity, found in faults(job_of(f"{launch} {mode}", directory=tmp_path))
+        if severity == "error"
+    ]
+    assert [complaint in message for message in errors] == [True] * bool(complaint)
+
+
+TODAY = time.strftime("%Y%m%d")
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "is_unstable"),
+    [
+        ('STAMP=$(date +%H%M)\nRUN="a-${STAMP}"\npython trainer.experiment_name="$RUN"', "a-1200", True),
+        ("python trainer.experiment_name=a-`date +%s` trainer.nnodes=1", "a-1", True),
+        ("export RUN=a-$SLURM_JOB_ID\npython trainer.experiment_name=$RUN", "a-77", True),
+        ("source names.sh\npython trainer.experiment_name=$RUN", f"a-{TODAY}", True),
+        (f"python trainer.experiment_name=a-{TODAY}", f"a-{TODAY}", False),
+        ("RUN=$(date +%s)\nRUN=a\npython trainer.experiment_name=$RUN", "a", False),
+        ("RUN=a # not $(date)\npython trainer.experiment_name=$RUN 2>&1 | tee $(date +%s).log", "a", False),
+        ("python trainer.experiment_name=a trainer.rollout_data_dir=$(date +%s)", "a", False),
+    ],
+)
+def test_a_checkpoint_folder_that_changes_with_every_launch(tmp_path, script, value, is_unstable):
+    (path := tmp_path / "run.sh").write_text(script)
+    named = Argument(f"trainer.experiment_name={value}", Origin(path, script.count("\n") + 1))
+    arguments = (*map(Argument, expanded(FSDP)), named)
+    assert verdicts(job_from_launch(Launch(arguments))) == ["unstable-checkpoint-folder:warning"] * is_unstable
+    assert verdicts(job_from_launch(Launch((*arguments, Argument("trainer.default_local_dir=/fixed"))))) == []
