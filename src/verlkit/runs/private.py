@@ -29,28 +29,30 @@ _FOUR_NUMBERS = rb"\d{1,3}\.\d{1,3}\.\d{1,3}\.\d"
 _NAME = rb"([A-Za-z0-9_](?:[\w.-]{0,252}\w)?)"
 _HOST = rb"(?!\d+(?:\.\d+)*(?![\w.-]))" + _NAME + rb"(?![\w(])"
 _NUMBERED_HOST = rb"(?=[A-Za-z][\w.-]*?[\d-])" + _HOST
-_NOT_SET = (
-    rb"""(?![<$*{\[(=]|(?i:none|null|true|false|empty|dummy|bearer|basic|token|str|optional)(?![^\s"',;)}\]\\]))"""
+_NOT_A_CREDENTIAL = (
+    rb"""(?![=,\s]|<[^\s>]{1,40}>|\$[{(]|[\[{(]["')}\]]"""  # a comparison, a placeholder, an expansion, a container
+    rb"|np\.|-?\d+\.\d+(?:e-?\d+)?(?![\w!-])|(?:\d+|nan) - "  # a metric
+    rb"|(?:\$[A-Z_][A-Z_\d]*|\*+|(?i:none|null|true|false|empty|dummy|bearer|basic|token|str|optional))"
+    rb"""(?![^\s"',;)}\]\\]))"""
 )
 _BARE_VALUE = rb"""[^\s"'\\\x1b]*[^\s"'\\\x1b,;)}\]]"""
-_VALUE = _QUOTE + _NOT_SET + rb"""((?<=")[^"\\\r\n]+(?=\\?")|(?<=')[^'\r\n]+(?=')|""" + _BARE_VALUE + rb")"
-_RANDOM_VALUE = rb"(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])(?!/)([\w+/%-]{16,}=*)(?![\w.])"
-_PATH = rb"[\w.+@%~/\x80-\xff-]"
-_BEFORE_PATH = rb"\dm|\\[nrt]| -[IL]| [\d&]?>>?|file://|val-core/|val-aux/|test_score/"
+_VALUE = _QUOTE + _NOT_A_CREDENTIAL + rb"""((?<=")[^"\\\r\n]+(?=\\?")|(?<=')[^'\r\n]+(?=')|""" + _BARE_VALUE + rb")"
+_RANDOM_VALUE = rb"(?=[\w+/%-]{0,99}\d)(?=[\w+/%-]{0,99}[A-Za-z])(?!/)([\w+/%-]{16,}=*)(?![\w.])"
+_PATH = rb"[\w.+@%~/\x80-\xff-]{1,4096}+"
+_BEFORE_PATH = rb"\dm|\\[nrt]| -[IL]|(?: |^)[\d&]?>>?|file://|val-core/|val-aux/|test_score/"
 
 _TOKEN_PREFIX = (
     rb"hf_|gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|wandb_v1_|pypi-|npm_|AKIA|ASIA|AIza|LTAI|eyJ"
 )
 _PASSWORD_KEY = (
-    rb"(?i:password|passwd|passphrase|_pass|_pwd|secret|credentials?|(?:api|access|secret|private)[_-]?key(?:_id)?)"
+    rb"_PASS|_PWD|(?i:password|passwd|passphrase|secret|credentials?|(?:api|access|secret|private)[_-]?key(?:_id)?)"
 )
-_SPECIAL_TOKEN = b"".join(
-    rb"(?<!%s[_ ])" % word for word in b"eos bos pad unk sep cls mask per stop image video".split()
-)
+_SPECIAL_TOKENS = b"eos bos pad unk sep cls mask per stop image video".split()
+_NOT_SPECIAL = b"".join(rb"(?<!%s[_ ])" % word for word in _SPECIAL_TOKENS)
 _OTHER_KEY = rb"(?i:key|auth|sig|signature|_pat|_ak|_sk)"
 _HOST_KEY = rb"(?i:host_?name|node_?name|master_addr|head_(?:addr|node|host)|ray_address|pod_name|nodelist)|--address"
 _USER_KEY = rb"USER|LOGNAME|(?i:user_?name|wandb_entity)"
-_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|vllm|cu1\d)"
+_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|vllm)"
 _PUBLIC_SUFFIX = rb"com|net|org|edu|gov|cn|io|ai|dev|cloud"
 _PRIVATE_SUFFIX = rb"local|localdomain|internal|intranet|lan|corp|svc|cluster"
 
@@ -70,6 +72,7 @@ def _word(kind: Kind, trigger: bytes, pattern: bytes) -> Rule:
 
 # Of rules that start at the same place, the first wins.
 RULES = (
+    # Credentials
     Rule(
         "key block",
         rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
@@ -82,28 +85,38 @@ RULES = (
     ),
     _keyed("secret", _PASSWORD_KEY, _VALUE),
     # Counts of tokens, and a tokenizer's special tokens, are not credentials.
-    _keyed("secret", rb"(?i:token)", rb"""(?!["']?(?:[-\d.]{1,19}(?![\w-])|\d+\.\d|np\.))""" + _VALUE, _SPECIAL_TOKEN),
+    _keyed("secret", rb"(?i:token)", rb"""(?!["']?-?\d{1,12}(?![\w-]))""" + _VALUE, _NOT_SPECIAL),
     _keyed("secret", _OTHER_KEY, _QUOTE + _RANDOM_VALUE),
-    _keyed("secret", rb"(?i:authorization|cookie)", _QUOTE + rb"(?:[A-Za-z]{3,10} )?" + _VALUE),
+    _keyed("secret", rb"(?i:authorization)", _QUOTE + rb"(?:[A-Za-z]{3,10} )?+" + _VALUE),
+    _keyed("secret", rb"(?i:cookie)", _QUOTE + rb"""([\w-]+=[^"'\r\n]+)"""),
+    _after("secret", rb"(?i:key|token|password|secret)(?: is)? ", _QUOTE + _RANDOM_VALUE),
     _after("secret", rb"[Bb]earer |(?:wandb|swanlab) login (?:--relogin |-k )?", rb"(?!-)([\w.~+/=-]{12,})"),
     _after("secret", rb"-(?:token|password|secret|key) |sshpass -p ?", rb"(?!-)(?=\S{6})" + _VALUE),
     _after("secret", rb" (?:-u|--user) ", _QUOTE + rb"""(?!<)([\w.-]+:[^\s"']+)"""),
+    # URLs and logins
     Rule("secret", rb"://[^\s/]", rb"""://(?!<secret>@)([^\s/"']{1,512}|[\w.-]+:(?!\d+/)[^\s"'@]{1,256})@"""),
-    _after("path", rb"(?:hdfs|s3a?|gs|obs|oss|cos|nfs)://", rb"(\w[\w:.-]*%s*)" % _PATH),
+    _after("path", rb"(?:hdfs|s3a?|gs|obs|oss|cos|nfs)://", rb"([\w:.-]+(?:%s)?)" % _PATH),
     _after("user", rb"wandb\.ai/|swanlab\.cn/@", rb"(?!authorize|site)" + _NAME + rb"/"),
     Rule("host", rb"://[^\s/]", rb"""://(?:[^\s/"']{1,512}@)?""" + _HOST),
     _word("email", rb"\w@[A-Za-z0-9]", rb"(\w[\w.+-]*@(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})(?![\w-])"),
-    _word("login", rb"\w@[A-Za-z0-9]", rb"([A-Za-z_][\w.-]*@(?:[A-Za-z][\w.-]*\w|%s\d*))(?![\w@])" % _FOUR_NUMBERS),
-    # Version numbers of four parts look like addresses.
+    # user@host, but not pass@k, a product q@k.T, or an image's digest.
+    _word(
+        "login",
+        rb"\w@[a-z0-9]",
+        rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[a-z][\w.-]*\w|%s\d*))(?![\w@])"
+        % _FOUR_NUMBERS,
+    ),
+    _after("login", rb"\bssh ", rb"([A-Za-z_][\w.-]*@[a-z][\w.-]*\w)"),
+    # Addresses, and the version numbers of four parts that look like them
     Rule(
         "keep",
-        rb"""(?:==|>=|<=|~=| v|_v|-v)\d|(?i:version)[ :="'_]{1,4}\d""",
-        rb"(\D+[\d.]+)(?![\d.]|:\d)",
+        rb"""(?:==|>=|<=|~=| v|_v|-v)\d|(?i:version)[ :="'_]{1,4}\d|-cu1\d[ -]{1,60}\d""",
+        rb"((?:-cu1\d)?\D+[\d.]+)(?![\d.]|:\d)",
     ),
     Rule(
         "keep",
         rb"%s[ :=\"'_/-]{1,3}%s" % (_VERSIONED, _FOUR_NUMBERS),
-        rb"(%s\D+(?!10\.|1\d\d\.|2\d\d\.)[\d.]+)(?![\d.]|:\d)" % _VERSIONED,
+        rb"(%s\D+(?!10\.)[12]?\d\.[\d.]+)(?![\d.]|:\d)" % _VERSIONED,
     ),
     Rule(
         "ip",
@@ -120,10 +133,11 @@ RULES = (
         rb"[2fF][0-9a-fA-F]{3}:(?::|[0-9a-fA-F]{1,4}:[0-9a-fA-F:])",
         WORD_START + rb"([0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){1,6}:[0-9a-fA-F]{1,4})(?!\w)",
     ),
+    # Hosts
     _keyed(
         "host",
         _HOST_KEY,
-        _QUOTE + rb"(?!\w+://)((?=[\w.-]*[A-Za-z])[\w-]+\[[\d,-]+\]|[\w.,-]*[A-Za-z][\w.,-]*\w)(?![\w(])",
+        _QUOTE + rb"(?!\w+://)(?=[\d._-]{0,99}[A-Za-z])([\w-]+\[[\d,-]+\]|[\w.,-]*\w)(?![\w(])",
     ),
     _keyed(
         "host",
@@ -132,6 +146,17 @@ RULES = (
         rb"(?<![A-Za-z])(?<!per_)",
     ),
     _after("host", rb"(?:[Oo]n|[Ff]rom|[Tt]o) (?:host|node) |[Hh]ostname ", _QUOTE + _NUMBERED_HOST),
+    _after(
+        "host",
+        rb"(?:[Rr]unning|[Ss]tarted|[Ll]aunched) on ",
+        rb"(?![cgn]pu|gcu|cuda|rank|step)(?=[a-z][a-z-]*\d)" + _HOST,
+    ),
+    # Named as clusters name their machines; node0 and worker1 are ranks.
+    _word(
+        "host",
+        rb"(?:node|host|server|login|compute|dgx)(?:-\d|\d\d)|-(?:node|host|server|login|worker-|head-)\d",
+        rb"(?<!<)([A-Za-z][A-Za-z\d-]*[A-Za-z\d])(?![\w-]|\.\w)",
+    ),
     _word("host", rb"\w:\d{1,8}:\d{1,8} \[\d{1,2}\] (?:[NH]CCL|\w{1,12}/)", _HOST),
     _after("host", rb"connect(?:ed|ing)? to [\[(]|network addresses of \(", _HOST + rb"(?:\]:|, )\d"),
     _word(
@@ -144,9 +169,10 @@ RULES = (
         "host",
         rb"\w\.(?:%s|%s)(?:[^\w(]|$)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
         # Python's dotted names end in such words too, but seldom have a digit or a hyphen.
-        rb"(?<!/)((?=[a-z.]*[\d-]|[a-z.]+\.(?:com|edu|cn|lan|corp|svc|cluster\.local)\b)"
-        rb"(?:[A-Za-z\d-]+\.)+(?:%s|%s))(?![\w(-]|\.\w)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
+        rb"(?<!/)((?=[a-z.]{0,99}[\d-]|[a-z.]{1,99}\.(?:com|edu|cn|lan|corp|svc|cluster\.local)\b)"
+        rb"(?:[A-Za-z\d-]{1,63}\.){1,12}(?:%s|%s))(?![\w(-]|\.\w)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
     ),
+    # Users
     _keyed("user", _USER_KEY, _QUOTE + _NAME + rb"(?![\w(@])"),
     # "user: ..." also opens a chat turn.
     _keyed(
@@ -158,13 +184,14 @@ RULES = (
     _after("user", rb"[Ll]ogged in as:? |:\\{1,2}Users\\{1,2}|pytest-of-|torchinductor_", _NAME + rb"(?![\w@])"),
     Rule("user", rb"ogged in as:? ", rb"ogged in as:? \S+ \(" + _COLOUR + _NAME),
     Rule("user", rb"uid=\d{1,10}\(", rb"uid=\d+\(" + _NAME),
+    # Absolute paths; private_paths.py says how much of one goes
     Rule(
         "path",
         rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]",
-        rb"""[^/]?((?<=["'])/(?:%s+ (?=[\w.-]+/))+%s+(?=["'])|/%s+)""" % (_PATH, _PATH, _PATH),
+        rb"""[^/]?((?<=["'])/(?:%s (?=[\w.-]+/)){1,8}%s(?=["'])|/%s)""" % (_PATH, _PATH, _PATH),
     ),
-    Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s+)" % (_BEFORE_PATH, _PATH)),
-    Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s+)" % _PATH),
+    Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s)" % (_BEFORE_PATH, _PATH)),
+    Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s)" % _PATH),
 )
 
 PUBLIC_HOST = re.compile(
@@ -180,6 +207,7 @@ COMMON_WORDS = frozenset(
     b"tmp home share shared models model cache verl verlkit vllm torch python cpu gpu npu gcu cuda actor critic ref "
     b"rollout reward rewards score step steps train training trainer val core aux perf timing response prompt length "
     b"max min mean std acc loss grad norm gen adv math openai gsm8k launch exit status format recipe device devices "
-    b"error final total path site packages secret email ip mac the".split()
+    b"error final total path site packages secret email ip mac the "
+    b"qwen qwen2 qwen3 ascend enflame megatron fsdp grpo".split()
 )
 NOT_A_NAME = frozenset(b"localhost none null true false auto local unknown default str self".split())

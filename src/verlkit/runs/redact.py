@@ -82,16 +82,17 @@ class Redactor:
         if self._name_scanner:
             hits += self._name_scanner.scan(block)
         hits.sort()
-        actions, parts, done = self._actions, [], 0
+        actions, parts = self._actions, []
+        replaced_from = done = 0
         for start, index, trigger_end in hits:
-            if trigger_end <= done:
+            if trigger_end <= done and start >= replaced_from:
                 continue
             match, replace = actions[index]
             if (found := match(block, start)) and (begin := found.start(1)) >= done:
                 replacement, length = replace(found[1])
                 parts.append(block[done:begin])
                 parts.append(replacement)
-                done = begin + length
+                replaced_from, done = begin, begin + length
         parts.append(block[done:])
         return b"".join(parts)
 

@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from tests.runs.logs import launched, report, save, steps, verlkit
+from verlkit.catalogue import read_recipe
+from verlkit.cli import results
+from verlkit.results import publish
+from verlkit.results.reported import read_reported
+from verlkit.results.status import recipe_status
+from verlkit.results.tables import repository_root
+
+STEPS = "saved to /mnt/team/run on 10.1.2.3\n" + steps(1, 100)
+
+
+@pytest.fixture
+def publish_logs(tmp_path, toy_recipe, monkeypatch):
+    """Publishes a new run folder with these logs, as on a machine without matplotlib."""
+    monkeypatch.setattr(publish, "find_spec", lambda name: None)
+
+    def run(*logs, options=()):
+        folder = tmp_path / "run"
+        shutil.rmtree(folder, ignore_errors=True)
+        for day, log in enumerate(logs, 1):
+            stamp = f"2030010{day}T000000Z"
+            save(folder / f"logs/{stamp}.log", log)
+            save(folder / f"launches/{stamp}/run.sh", (toy_recipe / "run.sh").read_text())
+            save(folder / f"launches/{stamp}/arguments.txt", "data.train_files=/mnt/team/a.parquet\nAPI_KEY=abc\n")
+            save(folder / f"launches/{stamp}/versions.txt", "verl 0.9.1\n")
+        return verlkit("publish", folder, "--recipe", "toy", *options)
+
+    return run
+
+
+def make_results(*options):
+    return CliRunner().invoke(results.command, options, catch_exceptions=False)
+
+
+def test_a_rehearsal_is_stored_sanitized_and_replaces_the_last(publish_logs, toy_recipe):
+    assert recipe_status(read_recipe(toy_recipe)) == "checked"
+    publish_logs(launched(steps(1, 5), status=1), launched(STEPS))
+    assert publish_logs(launched(STEPS)).exit_code == 0
+    stored = {str(path.relative_to(toy_recipe / "logs/cpu")): path.read_text() for path in toy_recipe.glob("logs/*/*")}
+    assert sorted(stored) == [
+        *(f"attempt-1.{name}" for name in ("arguments.txt", "launcher.txt", "log", "versions.txt")),
+        "summary.json",
+    ]
+    assert stored["attempt-1.launcher.txt"] == (toy_recipe / "run.sh").read_text()
+    assert not any(private in text for text in stored.values() for private in ("team", "10.1.2.3", "abc", "/tmp"))
+    assert json.loads(stored["summary.json"])["summary"]["steps"] == report(toy_recipe / "logs/cpu")["steps"] == 100
+    assert recipe_status(read_recipe(toy_recipe)) == "rehearsed"
+
+
+@pytest.mark.parametrize(
+    ("device", "devices", "status"), [("npu", 4, "measured"), ("npu", 2, "checked"), ("cuda", 4, "checked")]
+)
+def test_only_the_recipe_s_own_hardware_makes_it_measured(publish_logs, toy_recipe, device, devices, status):
+    assert publish_logs(launched(STEPS, device=device, devices=devices)).exit_code == 0
+    assert recipe_status(read_recipe(toy_recipe)) == status
+
+
+@pytest.mark.parametrize(
+    ("logs", "options", "message"),
+    [
+        ([launched(STEPS, recipe="other")], [], "is a run of other"),
+        ([launched(STEPS)], ["--status", "measured"], "is rehearsed, not measured"),
+        ([launched(STEPS, status=1)], [], "has not finished"),
+        ([launched(STEPS, status=None)], [], "has not finished"),
+        ([launched(steps(1, 3), device="npu")], [], "misses min_steps"),
+        ([launched(STEPS), launched(steps(101, 102), device="npu")], [], "different devices"),
+        ([STEPS], [], "not written by a recipe's launcher"),
+    ],
+)
+def test_unearned_evidence_is_refused(publish_logs, toy_recipe, logs, options, message):
+    result = publish_logs(*logs, options=options)
+    assert (result.exit_code, message in result.stderr) == (1, True)
+    assert list(toy_recipe.glob("logs/*")) == []
+
+
+def test_tables_follow_the_evidence_and_check_finds_stale_ones(publish_logs, toy_recipe):
+    root = toy_recipe.parents[1]
+    readme = save(root / "README.md", "Before\n<!-- generated: recipes -->\n<!-- /generated -->\nAfter\n")
+    page = save(toy_recipe / "README.md", "<!-- generated: results -->\nold\n<!-- /generated -->\n")
+    assert [make_results(*options).exit_code for options in (["--check"], [], ["--check"])] == [1, 0, 0]
+    publish_logs(launched(STEPS))
+    assert [make_results(*options).exit_code for options in (["--check"], [], ["--check"])] == [1, 0, 0]
+
+    assert (
+        "| [toy](recipes/toy) | Toy | GRPO | FSDP | 1 x 4 910B3 | rehearsed |\n<!-- /generated -->\nAfter"
+        in readme.read_text()
+    )
+    row = "rehearsed | 4 x cpu | 2030-01-01 | 100 | 0.0275 to 0.4775 | 100.1 | 10.00 |"
+    assert row in page.read_text()
+    assert row in (root / "results/README.md").read_text().partition("## Rehearsed")[2]
+    assert (toy_recipe / "logs/cpu/curves.png").is_file()
+
+
+def test_a_status_edited_by_hand_is_caught(publish_logs, toy_recipe):
+    publish_logs(launched(STEPS))
+    record = toy_recipe / "logs/cpu/summary.json"
+    record.write_text(record.read_text().replace("rehearsed", "measured"))
+    assert "do not bear out" in make_results("--check").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("<!-- generated: x -->\n<!-- /generated -->", "nothing generates 'x'"),
+        ("<!-- generated: recipes -->\n", "lacks"),
+    ],
+)
+def test_a_broken_block_is_an_error(toy_recipe, text, message):
+    page = save(toy_recipe.parents[1] / "docs/page.md", text)
+    result = make_results()
+    assert (result.exit_code, message in result.stderr, page.read_text()) == (1, True, text)
+
+
+def test_the_reported_cispo_figures_agree_with_their_published_change_and_total():
+    (run,) = (run for run in read_reported(repository_root()) if run.recipe == "qwen2.5-0.5b-cispo")
+    assert (run.reward[1] - run.reward[0], run.throughput * 4) == pytest.approx((0.271094, 1035.3128))
