@@ -58,6 +58,16 @@ class Config:
                 return default
         return value
 
+    @property
+    def composed(self) -> Composition:
+        if self.composition is None:
+            raise ValueError("this config was not composed from arguments")
+        return self.composition
+
+    @property
+    def overrides(self) -> tuple[Override, ...]:
+        return self.composed.overrides
+
     def registered(self, registry: str) -> tuple[str, ...]:
         """Names read from verl's source, such as "advantage_estimators", "loss_modes" or "loggers".
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from verlkit.errors import InputError
+from verlkit.errors import InputError, VerlkitError
 from verlkit.job.build import build_job
 from verlkit.job.compose.composer import compose
 from verlkit.job.launch import Argument, Launch
 from verlkit.job.release.verl import Verl, find_verl
 from verlkit.job.view import Job
+from verlkit.specs.devices import Device
 
 
 def launch_from_arguments(
@@ -28,9 +29,8 @@ def launch_from_arguments(
 def job_from_launch(launch: Launch, verl: Verl | None = None, *, strict: bool = True) -> Job:
     """Unless `strict`, overrides that Hydra would refuse are only recorded, in `job.config.composition`."""
     config = compose(launch, verl or find_verl())
-    assert config.composition
-    refused = [override.argument.text for override in config.composition.overrides if override.refusal]
-    if strict and (wrong := [*refused, *config.composition.mistyped, *config.composition.unresolved]):
+    refused = [override.argument.text for override in config.overrides if override.refusal]
+    if strict and (wrong := [*refused, *config.composed.mistyped, *config.composed.unresolved]):
         raise InputError(f"verl cannot use {', '.join(map(repr, wrong))}; `verlkit check` says why")
     return build_job(launch, config)
 
@@ -44,3 +44,33 @@ def job_from_arguments(
     strict: bool = True,
 ) -> Job:
     return job_from_launch(launch_from_arguments(arguments, environment, directory), verl, strict=strict)
+
+
+def launch_from_script(
+    path: Path, variables: Mapping[str, str] | None = None, arguments: Sequence[str] = (), device: Device | None = None
+) -> Launch:
+    """The first trainer call of a launcher, which is run harmlessly with `variables` added to the environment."""
+    from verlkit.job.capture.launcher import capture
+
+    try:
+        captured = capture(path, variables, arguments, device)
+    except InputError:
+        raise
+    except VerlkitError as error:
+        raise VerlkitError(f"{path}: {error}") from error
+    if not captured.launches:
+        raise VerlkitError(f"{path}: {captured.why_no_launch}")
+    return captured.launches[0]
+
+
+def job_from_script(
+    path: Path,
+    variables: Mapping[str, str] | None = None,
+    arguments: Sequence[str] = (),
+    verl: Verl | None = None,
+    device: Device | None = None,
+    *,
+    strict: bool = True,
+) -> Job:
+    """Keys whose value depends on the cluster are in `job.config.unknown`."""
+    return job_from_launch(launch_from_script(path, variables, arguments, device), verl, strict=strict)

@@ -11,7 +11,8 @@ Kinds = frozenset[str]  # of "bool", "int", "float", "str", "list", "dict" and "
 
 ANNOTATIONS = {
     "bool": "bool", "int": "int", "float": "float", "str": "str", "Literal": "str", "None": "null",
-    "Optional": "null", "list": "list", "List": "list", "tuple": "list", "Tuple": "list", "dict": "dict", "Dict": "dict",
+    "Optional": "null", "list": "list", "List": "list", "tuple": "list", "Tuple": "list",
+    "dict": "dict", "Dict": "dict",
 }  # fmt: skip
 
 # Keys with no dataclass behind them, whose default does not show their type.

@@ -24,9 +24,9 @@ VERL_CONFIG = "verl/trainer/config"
 class SelectionError(InputError):
     """Hydra cannot build the tree of defaults, so there is no config at all."""
 
-    def __init__(self, message: str, origin: Origin | None) -> None:
+    def __init__(self, message: str, fix: str, origin: Origin | None) -> None:
         super().__init__(message)
-        self.origin = origin
+        self.fix, self.origin = fix, origin
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
         return replace(stand_in, stands_in_for=str((extra[0] if extra else folder) / f"{name}.yaml"))
     choices = ", ".join(sorted(path.stem for path in folder.glob("[!_]*.yaml")))
     origin = flags["--config-name"].origin if asked_name else launch.origin
-    raise SelectionError(f"there is no config called {name!r} (--config-name) in {folder}; it has: {choices}", origin)
+    raise SelectionError(
+        f"there is no config called {name!r} (--config-name) in {folder}", f"choose from: {choices}", origin
+    )
 
 
 def _module_file(launch: Launch, verl: Verl) -> Path | None:
@@ -105,7 +107,7 @@ def _search_path(primary: Path, launch: Launch) -> list[str]:
     try:
         return [str(url) for url in yaml.safe_load(content)["hydra"]["searchpath"]]
     except yaml.YAMLError as error:
-        raise SelectionError(f"{primary} is not valid YAML: {error}", launch.origin) from error
+        raise SelectionError(f"{primary} is not valid YAML: {error}", "mend that file", launch.origin) from error
     except (KeyError, TypeError):
         return []
 
@@ -121,13 +123,23 @@ def _search_folder(url: str, launch: Launch, verl: Verl) -> Path | None:
 def default_tree(entry: Entry, choices: Sequence[Argument], verl: Verl, origin: Origin | None) -> Any:
     """The unresolved tree before any value is overridden. `choices` select config groups."""
     texts = [choice.text for choice in choices]
+    for choice in choices:
+        group, _, option = choice.text.partition("=")
+        folders = (entry.folder, *entry.search_path)
+        options = sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
+        if options and option.isidentifier() and option not in (*options, "null"):
+            raise SelectionError(
+                f"{group} has no option {option!r}", f"choose from: {', '.join(options)}", choice.origin
+            )
     try:
         if all(folder.is_relative_to(verl.package) for folder in (entry.folder, *entry.search_path)):
             key = ("defaults", verl.fingerprint, entry.folder, entry.name, entry.search_path, texts)
             return cached_json(key, lambda: _compose(entry, texts))
         return _compose(entry, texts)
     except VerlkitError as error:
-        raise SelectionError(str(error), choices[-1].origin if choices else origin) from error
+        raise SelectionError(
+            str(error), "mend the config, or what selects it", choices[-1].origin if choices else origin
+        ) from error
 
 
 def _compose(entry: Entry, choices: list[str]) -> Any:

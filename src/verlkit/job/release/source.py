@@ -1,4 +1,4 @@
-"""Facts that verl states only in Python: dataclass fields, registered names and the words that its code uses."""
+"""Facts that verl states only in Python: dataclass fields, registered names and the keys that its code looks up."""
 
 import ast
 import re
@@ -26,23 +26,27 @@ _WORTH_PARSING = re.compile(
     ),
     re.MULTILINE,
 )
-_KEY_LIKE = re.compile(r"""[."'](\w+)""")
+# `owner.name`, `owner.get("name")`, `owner["name"]` or `getattr(owner, "name")`, also after `.get("owner", {})`.
+_LOOKUP = re.compile(r"""\b(\w+)(?=(?:["'][^()\n]{0,8}\))?(?:\.get\(\s*["']|\[["']|, ["']|\.)(\w+))""")
 
 
 def read_source(package: Path) -> dict[str, Any]:
     classes: dict[str, list[tuple[str, ast.ClassDef]]] = defaultdict(list)
     names: dict[str, set[str]] = defaultdict(set)
-    words: set[str] = set()
+    lookups: dict[str, set[str]] = defaultdict(set)
     for path in sorted(package.rglob("*.py")):
         text = path.read_text(encoding="utf-8", errors="replace")
-        words.update(_KEY_LIKE.findall(text))
+        place = path.relative_to(package).as_posix()
+        for owner, name in set(_LOOKUP.findall(text)):
+            # A data set is handed the `data` section as its `config`.
+            is_data = owner == "config" and place.startswith("utils/dataset/")
+            lookups["data" if is_data else owner.removesuffix("_config").removesuffix("_cfg")].add(name)
         if not _WORTH_PARSING.search(text):
             continue
         try:
             module = ast.parse(text)
         except SyntaxError:  # written for a later Python
             continue
-        place = path.relative_to(package).as_posix()
         for registry, name in _registered_names(module, place):
             names[registry].add(name)
         for node in module.body:
@@ -53,7 +57,7 @@ def read_source(package: Path) -> dict[str, Any]:
     return {
         "fields": {name: fields for name in chosen if (fields := _fields(name, chosen))},
         "names": {registry: sorted(found) for registry, found in names.items()},
-        "words": sorted(words),
+        "lookups": {owner: sorted(found) for owner, found in lookups.items()},
     }
 
 

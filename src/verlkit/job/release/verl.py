@@ -42,9 +42,17 @@ class Verl:
         """What is registered in one of `source.REGISTRIES` or `source.LISTS`; nothing where this verl has none."""
         return tuple(self._source["names"].get(registry, ()))
 
-    def mentions(self, word: str) -> bool:
-        """Whether any of verl's code has this attribute or string, as it must to read a key of that name."""
-        return word in self._source["words"]
+    def reads(self, key: str) -> bool:
+        """Whether verl's code looks up such a key, as in `config.trainer.get("name")` or `data_config.name`."""
+        section, _, inner = key.partition(".")
+        first, last = inner.partition(".")[0], inner.rpartition(".")[2]
+        lookups = self._source["lookups"]
+        return first in lookups.get(section, ()) and any(last in names for names in lookups.values())
+
+    @cached_property
+    def migrates_reward_keys(self) -> bool:
+        """Some releases copy the old top-level reward keys to `reward.*` as `main_ppo` starts."""
+        return b"migrate_legacy_reward_impl" in (self.package / "trainer" / "main_ppo.py").read_bytes()
 
     @cached_property
     def _source(self) -> Any:

@@ -1,0 +1,166 @@
+"""Running every rule over a launcher or an argument list."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from verlkit.check.finding import Finding, MendableFault, Report
+from verlkit.check.registry import all_rules
+from verlkit.check.rule import JOB_RULES, Fault, Rule, Skipped, Target
+from verlkit.check.rules.continuations import as_meant
+from verlkit.check.script_rule import FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
+from verlkit.check.secrets import Secrets
+from verlkit.check.suppression import suppressions
+from verlkit.errors import InputError, VerlkitError
+from verlkit.job.capture.launcher import MAX_LAUNCHES, Capture, capture
+from verlkit.job.capture.script import Script
+from verlkit.job.compose.interpolation import ABSENT, raw_value
+from verlkit.job.launch import Argument, Launch, Origin
+from verlkit.job.load import job_from_launch, launch_from_arguments
+from verlkit.job.release.verl import PINNED_VERSION, Verl
+from verlkit.job.view import Job
+
+SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Settings:
+    verl: Verl
+    target: Target
+    environment: Mapping[str, str]  # the caller's
+    ignored: Collection[str] = ()  # rule names
+    secrets: Secrets = field(default_factory=Secrets)  # learns from every launcher, for whoever prints the reports
+
+
+def check_arguments(arguments: Sequence[str], settings: Settings) -> Report:
+    check = _Check(Report(None, list(arguments)), settings)
+    check.launch(launch_from_arguments(arguments, settings.environment))
+    return check.finish()
+
+
+def check_script(path: Path, arguments: Sequence[str], settings: Settings) -> Report:
+    check = _Check(Report(str(path)), settings)
+    try:
+        check.scripts[path] = Script.read(path)
+        check.script(capture(path, settings.environment, arguments, settings.target.device))
+    except VerlkitError as error:
+        check.failed(error)
+    return check.finish()
+
+
+class _Check:
+    def __init__(self, report: Report, settings: Settings) -> None:
+        all_rules()
+        self.report, self.settings = report, settings
+        self.scripts: dict[Path, Script] = {}
+        settings.secrets.learn_variables(settings.environment)
+
+    def script(self, captured: Capture) -> None:
+        self.scripts = captured.scripts
+        for call in (*captured.trace.calls, *(trainer.call for trainer in captured.trainers)):
+            self.settings.secrets.learn_variables(call.environment)
+        launches = [as_meant(launch, captured) for launch in captured.launches]
+        jobs = [job for launch in launches if (job := self.launch(launch))]
+        for rule in SCRIPT_RULES:
+            self._run(rule, partial(rule.check, captured, jobs))
+        if captured.launches:
+            self.report.arguments = [argument.text for argument in captured.launches[0].arguments]
+        else:
+            self.report.unchecked_because = captured.why_no_launch
+        if len(captured.trainers) > MAX_LAUNCHES:
+            self.report.unchecked_because = f"only the first {MAX_LAUNCHES} of its trainer calls were checked"
+
+    def launch(self, launch: Launch) -> Job | None:
+        self.settings.secrets.learn_text("\n".join(argument.text for argument in launch.arguments))
+        try:
+            job = job_from_launch(launch, self.settings.verl, strict=False)
+        except VerlkitError as error:
+            self.failed(error)
+            return None
+        if unseen := job.config.composed.stands_in_for:
+            self.report.unchecked_because = (
+                f"{unseen} is neither in verl {self.settings.verl.version} nor on this machine, so main_ppo's config "
+                "stood in for its own. Run the check where it is, or launch verl.trainer.main_ppo"
+            )
+        if not self.settings.verl.version.startswith(PINNED_VERSION):
+            self.report.skipped.append(
+                f"whatever differs in the code of verl {self.settings.verl.version}: keys and types follow that "
+                f"release, the other rules {PINNED_VERSION}"
+            )
+        for rule in JOB_RULES:
+            self._run(rule, partial(rule.check, job, self.settings.target), job)
+        return job
+
+    def failed(self, error: VerlkitError) -> None:
+        self.report.unchecked_because = str(error)
+        for rule in FAILURE_RULES if isinstance(error, InputError) else ():
+            if faults := list(rule.check(error)):
+                self._run(rule, faults.copy)
+                self.report.unchecked_because = f"nothing else can be checked until {rule.name} is mended"
+
+    def _run(
+        self, rule: Rule | ScriptRule, results: Callable[[], Iterable[Fault | Skipped]], job: Job | None = None
+    ) -> None:
+        try:
+            for result in results():
+                if isinstance(result, Unchecked):
+                    self.report.unchecked_because = result.reason
+                elif isinstance(result, Skipped):
+                    self.report.skipped.append(result.reason)
+                elif not (job and _is_about_another_release(result, job)):
+                    self.report.findings.append(_finding(rule, result, job))
+        except Exception as error:  # the other rules' findings still stand, but the launcher is not called fine
+            self.report.unchecked_because = f"the rule {rule.name} could not finish: {type(error).__name__}: {error}"
+
+    def finish(self) -> Report:
+        report = self.report
+        for script in self.scripts.values():
+            self.settings.secrets.learn_text("\n".join(script.lines))
+        comments = {path: list(suppressions(script)) for path, script in self.scripts.items()}
+        findings = []
+        for finding in dict.fromkeys(report.findings):
+            if (origin := finding.origin) and origin.path in self.scripts:
+                if any(note.rule == finding.rule and origin.line in note.covers for note in comments[origin.path]):
+                    continue
+                finding = replace(finding, source=self.scripts[origin.path].line(origin.line))
+            if finding.rule not in self.settings.ignored:
+                findings.append(finding)
+        report.findings = sorted(
+            findings, key=lambda f: (SEVERITIES.index(f.severity), f.origin.line if f.origin else 0)
+        )
+        report.skipped = list(dict.fromkeys(report.skipped))
+        return report
+
+
+def _is_about_another_release(fault: Fault, job: Job) -> bool:
+    """Whether the fault rests on a key that this verl does not have."""
+    if job.config.composed.verl.version.startswith(PINNED_VERSION):
+        return False
+    return any(raw_value(job.config.tree, key) is ABSENT for key in fault.keys[:1])
+
+
+def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
+    severity, origin, source = fault.severity or rule.severity, fault.origin, None
+    if job:
+        origin, source = _place(fault, job)
+        rests_on_defaults = any(key not in job.config.given for key in fault.keys)
+        if severity == "error" and job.config.composed.stands_in_for and rests_on_defaults:
+            severity = "warning"  # the config that cannot be seen may have other defaults
+    edit = fault.edit if isinstance(fault, MendableFault) else None
+    fix = fault.fix[:1].upper() + fault.fix[1:]
+    return Finding(rule.name, severity, fault.message, fix, origin, source, edit)
+
+
+def _place(fault: Fault, job: Job) -> tuple[Origin | None, str | None]:
+    if fault.origin:
+        return fault.origin, None
+    culprit = next(filter(None, (_argument_for(key, job) for key in fault.keys)), None)
+    if culprit and not fault.variable:
+        return culprit.origin, culprit.text
+    return job.launch.origin, None
+
+
+def _argument_for(key: str, job: Job) -> Argument | None:
+    given = job.config.given
+    return given.get(key) or next((given[other] for other in given if other.startswith(f"{key}.")), None)

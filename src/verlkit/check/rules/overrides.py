@@ -1,0 +1,193 @@
+"""Overrides that Hydra refuses, or reads otherwise than they were meant."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from verlkit.check.finding import Edit, MendableFault
+from verlkit.check.rule import Fault, Skipped, Target, rule
+from verlkit.job.compose.interpolation import ABSENT, raw_value
+from verlkit.job.compose.overrides import leaves
+from verlkit.job.compose.suggestions import nearest_key
+from verlkit.job.config import Override
+from verlkit.job.view import Job
+
+RAY_VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars."
+
+
+@rule("override-syntax")
+def override_syntax(job: Job, target: Target) -> Iterator[Fault]:
+    """Every argument is an override that Hydra can parse and apply.
+
+    Bash removes one layer of quotes before Hydra sees a value. A value with spaces, `=`, brackets or characters
+    outside ASCII needs a second layer.
+
+    Wrong: `trainer.experiment_name="lr=1e-6"`. Right: `trainer.experiment_name="'lr=1e-6'"`.
+    """
+    for override in job.config.overrides:
+        text, origin = override.argument.text, override.argument.origin
+        if override.argument.unknown_because:
+            continue
+        if override.refusal == "shape":
+            message = f"Hydra cannot apply {text}: {override.detail}"
+            yield Fault(message, "give the key a value of the shape that its default has", origin=origin)
+        elif override.refusal == "syntax" and not text.strip():
+            fix = 'remove it: look for a space after a backslash, or for a quoted "$VARIABLE" that is empty'
+            yield Fault(f"the trainer gets the blank argument {text!r}, which Hydra refuses", fix, origin=origin)
+        elif override.refusal == "syntax":
+            yield Fault(f"Hydra cannot parse {text!r}: {override.detail}", _syntax_advice(text), origin=origin)
+
+
+def _syntax_advice(text: str) -> str:
+    key, equals, value = text.partition("=")
+    if key.startswith("-"):
+        return "write settings as key=value, without dashes"
+    if not equals or " " in key or not key:
+        return "write key=value as one word, with no space around `=`; quote a value that has spaces"
+    if " " in value and "." in value.partition(" ")[2].partition("=")[0] and "=" in value:
+        return 'give each override as a word of its own: keep them in an array and expand it as "${ARRAY[@]}"'
+    return f"quote the value for Hydra as well as for bash: {key}=\"'{value}'\""
+
+
+@rule("sweep")
+def sweep(job: Job, target: Target) -> Iterator[Fault | Skipped]:
+    """A comma list without brackets or quotes is a sweep, which a single run refuses.
+
+    Wrong: `trainer.logger=console,file`. Right: `trainer.logger='[console,file]'`.
+    """
+    for override in job.config.overrides:
+        key, _, value = override.argument.text.partition("=")
+        if override.refusal == "multirun":
+            yield Skipped(f"whatever rests on {override.key}, which --multirun sweeps")
+        elif override.refusal == "sweep" and not override.key.startswith(RAY_VARIABLES):
+            yield Fault(
+                f"Hydra reads {override.argument.text} as a sweep over several runs, and refuses it",
+                f"for a list write {key}='[{value}]'; for a string write {key}=\"'{value}'\"",
+                origin=override.argument.origin,
+            )
+
+
+@rule("needless-plus")
+def needless_plus(job: Job, target: Target) -> Iterator[Fault]:
+    """`+key` is refused where the key already has a value.
+
+    Keys that older launchers had to add have since entered verl's config tree. `--fix` removes the `+`.
+
+    Wrong: `+trainer.val_before_train=False`. Right: `trainer.val_before_train=False`.
+    """
+    for override in job.config.overrides:
+        if override.refusal == "present":
+            prefix = "++" if raw_value(job.config.composed.defaults, override.key) is ABSENT else ""
+            yield MendableFault(
+                f"{override.key} already has the value {override.detail}, so Hydra refuses to add it with +",
+                f"write {prefix}{override.argument.text.removeprefix('+')}",
+                origin=override.argument.origin,
+                edit=Edit("rekey", f"+{override.key}", prefix + override.key),
+            )
+
+
+@rule("interpolation")
+def interpolation(job: Job, target: Target) -> Iterator[Fault]:
+    """Every `${...}` that reaches Hydra names a config key.
+
+    Inside single quotes bash leaves `${NAME}` alone, and Hydra then looks for a config key of that name. It fails
+    only once Ray has started: `--cfg job` resolves nothing.
+
+    Wrong: `data.train_files='${DATA}/train.parquet'`. Right: `data.train_files="${DATA}/train.parquet"`.
+    """
+    composed = job.config.composed
+    reported = set()
+    for key, reason in sorted(composed.unresolved.items(), key=lambda entry: entry[0] not in job.config.given):
+        if reason in reported:
+            continue  # it follows a key that is already reported
+        reported.add(reason)
+        meant = reason.startswith("${") and nearest_key(reason[2:].partition("}")[0], composed.defaults)
+        argument = job.config.given.get(key)
+        yield Fault(
+            f"{key} cannot be resolved: {reason}",
+            f"did you mean ${{{meant}}}?"
+            if meant
+            else "for a shell variable use double quotes, so that bash expands it",
+            origin=argument.origin if argument else None,
+            severity="warning" if reason.startswith("the environment") and not target.is_this_machine else None,
+        )
+
+
+@rule("duplicate-key", "warning")
+def duplicate_key(job: Job, target: Target) -> Iterator[Fault]:
+    """A launcher does not give one key two values. The last wins, and editing the first changes nothing.
+
+    Overrides that the caller appends through `"$@"` are meant to win, and are not reported.
+    """
+    by_key: dict[str, list[Override]] = defaultdict(list)
+    for override in job.config.overrides:
+        if override.argument.origin and not override.refusal and not isinstance(override.value, dict):
+            by_key[override.key].append(override)
+    for key, (*earlier, last) in by_key.items():
+        for first in earlier:
+            here, there = first.argument.origin, last.argument.origin
+            # A wrapper that overrides the launcher it calls is that launcher's caller.
+            if here and there and here.path == there.path and first.value != last.value:
+                yield Fault(
+                    f"{first.argument.text} has no effect: line {there.line} sets {key} again, to {last.value}",
+                    "keep one of the two",
+                    origin=here,
+                )
+                break
+
+
+@rule("inherited-section-replaced", "warning")
+def inherited_section_replaced(job: Job, target: Target) -> Iterator[Fault]:
+    """Setting one key in a section that follows another replaces the whole section.
+
+    The reference model takes its `override_transformer_config` from the actor's. Adding a key to it drops the
+    actor's layer split and everything else, with no error.
+
+    Wrong: `++actor_rollout_ref.ref.megatron.override_transformer_config.use_flash_attn=True`. Right: set it on
+    the actor only.
+    """
+    config = job.config
+    for override in config.overrides:
+        if not (section := override.detached) or (section.startswith("actor_rollout_ref.ref.") and not job.reference):
+            continue
+        followed = str(raw_value(config.composed.defaults, section)).removeprefix("${").removeprefix("oc.select:")
+        followed = followed.partition(",")[0].rstrip("}")
+        kept = config.get(section, {})
+        lost = [
+            name
+            for name in config.get(followed, {})
+            if f"{followed}.{name}" in config.given and name not in kept and not name.startswith("recompute_")
+        ]
+        if lost and isinstance(kept, dict):
+            yield Fault(
+                f"{override.prefix}{override.key} replaces all that {section} inherits from {followed}, "
+                f"so it loses {', '.join(lost)}",
+                f"set the key under {followed} only, or repeat every key under {section}",
+                origin=override.argument.origin,
+                severity="error" if any("pipeline" in name for name in lost) else None,
+            )
+
+
+@rule("ray-variable-type")
+def ray_variable_type(job: Job, target: Target) -> Iterator[Fault]:
+    """Values in Ray's `env_vars` are strings after both bash and Hydra have parsed them.
+
+    `--fix` adds the quotes.
+
+    Wrong: `+ray_kwargs.ray_init.runtime_env.env_vars.X="1"`.
+    Right: `+ray_kwargs.ray_init.runtime_env.env_vars.X="'1'"`.
+    """
+    for override in job.config.overrides:
+        for key, _ in leaves(override.key, override.value):
+            if not key.startswith(RAY_VARIABLES) or job.config.given.get(key) is not override.argument:
+                continue
+            value = raw_value(job.config.tree, key)
+            if override.refusal != "sweep" and (isinstance(value, str) or key in job.config.unknown or value is ABSENT):
+                continue
+            text = override.argument.text.partition("=")[2] if key == override.key else value
+            read_as = "a sweep" if override.refusal else "null" if value is None else type(value).__name__
+            yield MendableFault(
+                f"Hydra reads {key}={text} as {read_as}, and Ray accepts only strings in env_vars",
+                f"quote it for Hydra as well as for bash: +{key}=\"'{text}'\"",
+                origin=override.argument.origin,
+                edit=Edit("quote", override.prefix + key) if key == override.key and text != "null" else None,
+            )

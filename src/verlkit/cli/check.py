@@ -1,0 +1,115 @@
+"""`verlkit check`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from verlkit.catalogue import Recipe, find_recipe, recipe_beside
+from verlkit.check.checker import Settings, check_arguments, check_script
+from verlkit.check.finding import Report
+from verlkit.check.mend import mended, unified_diff
+from verlkit.check.registry import rule_names
+from verlkit.check.render import FORMATS
+from verlkit.check.rule import Target
+from verlkit.errors import VerlkitError
+from verlkit.files import write_atomically
+from verlkit.job.capture.script import Script
+from verlkit.job.release.verl import find_verl
+from verlkit.specs.devices import DEFAULT_DEVICE, find_device
+from verlkit.specs.stacks import DEFAULT_STACK, find_stack
+
+
+class _CommandWithOverrides(click.Command):
+    """click drops `--`, which here tells scripts from overrides."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["overrides"] = args[split + 1 :]
+        return rest
+
+
+@click.command(cls=_CommandWithOverrides)
+@click.argument(
+    "scripts", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[SCRIPT]... [-- OVERRIDES...]"
+)
+@click.option(
+    "--env", "-e", "variables", multiple=True, metavar="NAME=VALUE", help="A variable that the script expects."
+)
+@click.option("--verl", metavar="PATH_OR_VERSION", help="A checkout or release of verl. Default: the installed one.")
+@click.option("--stack", help=f"Software stack. Default: the recipe's, else {DEFAULT_STACK}.")
+@click.option("--device", help=f"Device name, or memory in GiB. Default: the recipe's, else {DEFAULT_DEVICE}.")
+@click.option("--recipe", metavar="FOLDER", help="Take the device and the stack from the recipe.toml there.")
+@click.option("--preflight", is_flag=True, help="The job will run on this machine: a missing file is an error.")
+@click.option("--ignore", multiple=True, envvar="VERLKIT_IGNORE", metavar="RULE", help="Leave out a rule's findings.")
+@click.option("--format", "format_name", type=click.Choice(list(FORMATS)), default="text", show_default=True)
+@click.option("--diff", is_flag=True, help="Show what --fix would change.")
+@click.option("--fix", is_flag=True, help="Mend moved keys, a wrong +, unquoted Ray variables and line ends.")
+def command(
+    scripts: Sequence[Path],
+    overrides: list[str],
+    variables: Sequence[str],
+    verl: str | None,
+    stack: str | None,
+    device: str | None,
+    recipe: str | None,
+    preflight: bool,
+    ignore: Sequence[str],
+    format_name: str,
+    diff: bool,
+    fix: bool,
+) -> None:
+    """Find what would break a verl launcher on the cluster.
+
+    Each SCRIPT runs in real bash, confined so that it changes no file, signals no process, opens no connection and
+    starts no training. OVERRIDES are passed to it; without a SCRIPT they are checked by themselves.
+    """
+    ignored = {name.strip() for names in ignore for name in names.split(",")}
+    if not scripts and (not overrides or fix or diff):
+        raise click.UsageError("name a launcher" + ("" if fix or diff else ", or give overrides after --"))
+    if fix and diff:
+        raise click.UsageError("--diff shows what --fix would change: give one or the other")
+    if unknown := ignored.difference(rule_names()):
+        raise click.BadParameter(f"no rule is called {min(unknown)!r}", param_hint="--ignore")
+    if any(not variable.partition("=")[0].isidentifier() or "=" not in variable for variable in variables):
+        raise click.BadParameter("write NAME=VALUE", param_hint="--env")
+
+    def target(known: Recipe | None) -> Target:
+        return Target(
+            find_stack(stack or (known.stack if known else DEFAULT_STACK)),
+            find_device(device or (known.device if known else DEFAULT_DEVICE)),
+            is_this_machine=preflight,
+        )
+
+    named = find_recipe(recipe) if recipe else None
+    settings = Settings(
+        target=target(named),
+        verl=find_verl(verl, lambda news: click.echo(f"verlkit: {news}", err=True)),
+        environment={**os.environ, **dict(variable.split("=", 1) for variable in variables)},
+        ignored=ignored,
+    )
+    reports = [] if scripts else [check_arguments(overrides, settings)]
+    diffs = []
+    for path in scripts:
+        try:
+            own = replace(settings, target=target(named or recipe_beside(path)))
+            report = check_script(path, overrides, own)
+            if (fix or diff) and report.findings:
+                script = Script.read(path)
+                if (content := mended(script, report.findings)) != script.saved and diff:
+                    diffs.append(unified_diff(script, content))
+                elif content != script.saved:
+                    write_atomically(path, content)
+                    click.echo(f"verlkit: mended {path}", err=True)
+                    report = check_script(path, overrides, own)
+        except VerlkitError as error:
+            report = Report(str(path), unchecked_because=str(error))
+        reports.append(report)
+    if diffs:
+        click.echo(os.fsencode(settings.secrets.hide_values("".join(diffs))), nl=False)
+    if output := FORMATS[format_name](reports, settings.secrets.hide):
+        click.echo(output, err=diff)
+    raise SystemExit(max(1 if diffs else 0, *(report.exit_status for report in reports)))

@@ -1,0 +1,136 @@
+"""Which values are not what they will be on the cluster: they come from an unset variable, or from a stand-in."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from verlkit.job.capture.programs import MACHINE_DEPENDENT
+from verlkit.job.capture.script import descendants, parse, text_of
+from verlkit.job.capture.trace import Step, Trace
+from verlkit.job.launch import Origin
+
+# Bash computes these when they are read, and may not list them.
+SPECIAL = re.compile(r"_|0|BASH\w*|FUNCNAME|PIPESTATUS|S?RANDOM|SECONDS|LINENO|EPOCH\w+|OPT(?:ARG|IND)|REPLY|GROUPS")
+ARITHMETIC = ("arithmetic_expansion", "binary_expression", "unary_expression", "parenthesized_expression")
+
+
+@dataclass(frozen=True)
+class Unset:
+    name: str
+    step: Step  # where it is first read
+    demanded: bool  # the script stops without it, by `set -u`, `${NAME:?}` or a test of its own
+
+    def __str__(self) -> str:
+        return f"${self.name} is not set here"
+
+
+Doubt = Unset | str  # or, in words, the command whose output it is
+
+
+def reads(node: Node, is_set: Callable[[str], bool]) -> Iterator[str]:
+    """The variables whose values make up the text of `node`; one with a default only if it is set."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        inner = node.named_children
+        if node.type in ("simple_expansion", "expansion"):
+            match = re.match(r"\$\{?#?(\w+)(\[.*?\])?(:?[-=+])?", text_of(node))
+            if not match or SPECIAL.fullmatch(match[1]):
+                continue
+            present, operator = is_set(match[1]), (match[3] or "").lstrip(":")
+            if (present and operator != "+") or not (operator or match[2] in ("[@]", "[*]")):
+                yield match[1]
+            if operator and present != (operator == "+"):
+                continue
+            inner = inner[1:]
+        elif node.type == "variable_name" and not SPECIAL.fullmatch(name := text_of(node)):
+            if node.parent and node.parent.type in ARITHMETIC:
+                yield name
+        pending += reversed(inner)
+
+
+class Flow:
+    def __init__(self, trace: Trace, guessed: Collection[str]) -> None:
+        """`guessed` variables were given some value only so that the script would go on."""
+        self.unset: dict[str, Unset] = {}
+        self.assignments: dict[str, Step] = {}  # the last of each variable
+        self._commands = (trace.doubtful_commands | MACHINE_DEPENDENT) - {""}
+        self._steps = trace.steps
+        self._guessed = set(guessed)
+        self._doubts: dict[str, Doubt] = {}
+        self._reading: list[tuple[Step, dict[str, Doubt]]] = []
+        for step in trace.steps:
+            if "$" in step.command or "=" in step.command:
+                self._follow(step)
+
+    def doubt_about(self, word: str) -> Doubt | None:
+        """For a `key=value` as the source spells it."""
+        if "$" not in word and "`" not in word:
+            return None
+        key = word.partition("=")[0].strip("\"'")
+        names = set(re.findall(r"\w+", word.partition("=")[2] if "$" not in key else word))
+        doubts = (
+            doubt
+            for step, seen in self._reading
+            if key in step.command
+            for name, doubt in seen.items()
+            if name in names
+        )
+        return next(doubts, None) or self._doubtful_output(word)
+
+    def is_doubtful(self, origin: Origin) -> bool:
+        """Whether the command on this line reads a value that is not the real one."""
+        steps = (step for step in self._steps if step.origin == origin)
+        return any(step.origin == origin for step, _ in self._reading) or any(
+            self._doubtful_output(step.command) for step in steps
+        )
+
+    def _follow(self, step: Step) -> None:
+        def is_set(name: str) -> bool:
+            return int(name) <= step.positionals if name.isdecimal() else name in step.variables
+
+        tail = (
+            "; do :; done" if step.command.startswith("for ") else " esac" if step.command.startswith("case ") else ""
+        )
+        tree = parse(os.fsencode(step.command + tail))
+        assignments = {
+            text_of(node.child_by_field_name("name")).partition("[")[0]: node
+            for node in descendants(tree, "variable_assignment")
+        }
+        # `a && b` may never read b; and an earlier word of this same command may set what a later one reads.
+        may_skip = step.command.startswith(("[[", "((")) and re.search(r"&&|\|\|", step.command)
+        seen: dict[str, Doubt] = {}
+        for name in reads(tree, is_set):
+            is_guess = name in self._guessed
+            set_here = name in assignments and len(assignments) > 1
+            if is_guess or not (is_set(name) or set_here or (name.isdecimal() and "$(" in step.command)):
+                stops = (step.nounset and not may_skip) or bool(re.search(rf"\$\{{{name}:?\?", step.command))
+                seen[name] = unset = Unset(name, step, stops or is_guess)
+                if name not in self.unset or (unset.demanded and not self.unset[name].demanded):
+                    self.unset[name] = unset
+            elif name in self._doubts:
+                seen[name] = self._doubts[name]
+        if seen:
+            self._reading.append((step, seen))
+        for name, node in assignments.items():
+            self.assignments[name] = step
+            self._guessed.discard(name)
+            doubts = (seen[read] for read in reads(node, is_set) if read in seen)
+            if doubt := next(doubts, None) or self._doubtful_output(text_of(node)):
+                self._doubts[name] = doubt
+            elif "+=" not in text_of(node):
+                self._doubts.pop(name, None)
+
+    def _doubtful_output(self, text: str) -> str | None:
+        substitution = re.search(r"\$\((?!\()|`", text)
+        words = re.findall(r"[\w.-]+|<(?=[ \w$\"/])", text[substitution.start() :]) if substitution else []
+        is_python = any(name.startswith("python") for name in self._commands)
+        for word in words:
+            if word in self._commands or (is_python and "PYTHON" in word):
+                return f"it comes from `{word}`, which answers differently on the cluster"
+            if word == "<" and "<<" not in text:
+                return "it comes from a file on the cluster"
+        return None

@@ -1,0 +1,175 @@
+"""Capturing a launcher: running it until it gets through, and turning what was seen into Launches."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from verlkit.errors import InputError, VerlkitError
+from verlkit.job.capture.flow import Doubt, Flow
+from verlkit.job.capture.origins import Origins
+from verlkit.job.capture.script import Script
+from verlkit.job.capture.stage import Stage
+from verlkit.job.capture.trace import Trace, TrainerCall
+from verlkit.job.launch import Argument, Launch, Origin
+from verlkit.specs.devices import Device, find_device
+
+MAX_RUNS = 12
+MAX_LAUNCHES = 50
+RANK = re.compile(r"(?:\w*_)?(?:RANK|INDEX|ID|NODEID|PROCID)", re.IGNORECASE)
+
+
+class ScriptSyntaxError(InputError):
+    def __init__(self, reason: str, origin: Origin) -> None:
+        super().__init__(f"{origin.path}:{origin.line}: {reason}")
+        self.reason, self.origin = reason, origin
+
+
+@dataclass
+class Capture:
+    script: Script
+    scripts: dict[Path, Script]  # every file that ran
+    directory: Path  # where it was started
+    trace: Trace
+    flow: Flow
+    trainers: list[TrainerCall] = field(default_factory=list)  # those that differ in their arguments
+    launches: list[Launch] = field(default_factory=list)  # one for each of them
+    doubts: dict[Argument, Doubt] = field(default_factory=dict)
+
+    @property
+    def why_no_launch(self) -> str:
+        trace = self.trace
+        if trace.ended_because:
+            return f"it was stopped before it started a trainer: {trace.ended_because}"
+        if not trace.steps:
+            return "it has no commands"
+        reason = "it starts no verl RL trainer, such as `python3 -m verl.trainer.main_ppo`"
+        if trace.status:
+            said = [line for line in trace.output.splitlines() if line.strip() and not line.startswith("+")]
+            place = trace.steps[-1].origin
+            reason = f"it exits with status {trace.status} at {place.path}:{place.line}, before it starts a trainer"
+            reason += f" ({said[-1][:300]})" if said else ""
+        if trace.missing_scripts:
+            reason += f"; it needs {', '.join(trace.missing_scripts)}, which is not on this machine"
+        return reason
+
+
+def capture(
+    path: Path,
+    variables: Mapping[str, str] | None = None,
+    arguments: Sequence[str] = (),
+    device: Device | None = None,
+    directory: Path | None = None,
+) -> Capture:
+    """Run a launcher harmlessly, with `variables` added to this process's environment.
+
+    `device` is what the launcher's own probes find. It starts in `directory`, by default the current one.
+    """
+    script = Script.read(path)
+    if not script.content.strip():
+        raise VerlkitError("it is empty")
+    if (interpreter := re.match(r"#!.*", script.line(1))) and not re.search(r"sh\b", interpreter[0]):
+        raise VerlkitError(f"it is not a shell script: it starts with {interpreter[0][:80]}")
+    if not (bash := shutil.which("bash") or shutil.which("bash", path=os.defpath)):
+        raise VerlkitError("checking a script needs bash, which is not on PATH")
+    _check_syntax(script, bash)
+    caller = {**os.environ, **(variables or {})}
+    directory = directory or Path.cwd()
+    guessed: dict[str, str] = {}
+    for _ in range(MAX_RUNS):
+        with TemporaryDirectory(prefix="verlkit-") as scratch:
+            stage = Stage(Path(scratch), bash, device or find_device(), guessed | caller)
+            trace = stage.run(script, list(arguments), directory)
+        flow = Flow(trace, guessed)
+        if trace.ended_because:
+            break
+        if (home := _home_of_missing_scripts(trace, path, directory)) != directory:
+            directory = home
+        elif guesses := _guesses(trace, flow, guessed):
+            guessed |= guesses
+        else:
+            break
+    ran = dict.fromkeys(step.origin.path for step in trace.steps)
+    scripts = {path: script} | {other: Script.read(other) for other in ran if other != path}
+    captured = Capture(script, scripts, directory, trace, flow)
+    captured.trainers = list({(call.module, call.arguments): call for call in trace.trainers}.values())
+    captured.launches = [_launch(captured, call, list(arguments)) for call in captured.trainers[:MAX_LAUNCHES]]
+    return captured
+
+
+def _check_syntax(script: Script, bash: str) -> None:
+    result = subprocess.run([bash, "-n", "-O", "extglob"], input=script.content, capture_output=True, env={})
+    if result.returncode:
+        if not re.search(rb"verl|main_ppo|actor_rollout_ref|^#!", script.content):
+            raise VerlkitError("it is not a shell script, and does not mention verl")
+        complaints = re.findall(r"line (\d+): (?!warning)(.*)", result.stderr.decode(errors="replace"))
+        line, reason = complaints[0] if complaints else ("1", "syntax error")
+        raise ScriptSyntaxError(reason, Origin(script.path, min(int(line), len(script.content.splitlines()))))
+
+
+def _home_of_missing_scripts(trace: Trace, path: Path, directory: Path) -> Path:
+    """A launcher that reads `./common.sh` is meant to be run from its own folder, or from one above."""
+    for missing in map(Path, trace.missing_scripts):
+        if missing.is_relative_to(directory):
+            for folder in path.absolute().parents:
+                if os.path.isfile(folder / missing.relative_to(directory)):  # noqa: PTH113 (never raises)
+                    return folder
+    return directory
+
+
+def _guesses(trace: Trace, flow: Flow, guessed: Mapping[str, str]) -> dict[str, str]:
+    """Values for unset variables that keep the script from its trainer: this is rank 0, and anything else is 1."""
+    if trace.trainers or not trace.steps:
+        return {}
+    tests = [step for step in trace.steps if step.command.startswith(("[", "test "))]
+    blocking = [trace.steps[-1], *tests[-1:]] if trace.status else []
+    names = {
+        name
+        for step in blocking
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", step.command)
+        if name not in step.variables
+    }
+    names |= {name for name, unset in flow.unset.items() if RANK.fullmatch(name) and unset.step in tests}
+    return {name: "0" if RANK.fullmatch(name) else "1" for name in names - guessed.keys()}
+
+
+def _launch(captured: Capture, trainer: TrainerCall, passed: list[str]) -> Launch:
+    call, origins = trainer.call, Origins(captured.scripts, captured.trace.steps)
+    callers = set()
+    for index in reversed(range(len(trainer.arguments))):
+        if trainer.arguments[index] in passed:
+            passed.remove(trainer.arguments[index])
+            callers.add(index)
+    arguments: list[Argument] = []
+    for index, text in enumerate(trainer.arguments):
+        if index in callers:
+            arguments.append(Argument(text))
+            continue
+        word = origins.word_for(text) if "=" in text else None
+        doubt = captured.flow.doubt_about(word.text) if word else None
+        origin = word.origin if word else _origin_of_stray_word(captured, text, arguments) or call.origin
+        arguments.append(Argument(text, origin, str(doubt) if doubt else None))
+        if doubt:
+            captured.doubts[arguments[-1]] = doubt
+    assigned = {name: step.origin for name, step in captured.flow.assignments.items()}
+    return Launch(
+        tuple(arguments),
+        trainer.module,
+        call.environment,
+        {name: origin for name, origin in assigned.items() if name in call.environment},
+        call.directory,
+        next((origin for origin in call.stack if origin.path == captured.script.path), call.origin),
+        starts_own_ray=not (trainer.submission or trainer.ray_start or call.environment.get("RAY_ADDRESS")),
+    )
+
+
+def _origin_of_stray_word(captured: Capture, text: str, earlier: list[Argument]) -> Origin | None:
+    """A word without a key lies at the argument before it, or on the next line."""
+    if not (before := earlier[-1].origin if earlier else None):
+        return None
+    is_on_next = text.strip() and text in captured.scripts[before.path].line(before.line + 1).split()
+    return Origin(before.path, before.line + 1) if is_on_next else before

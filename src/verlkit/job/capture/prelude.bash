@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Read through BASH_ENV by every bash that a capture starts. It records each command and keeps the script going.
+# Safety does not rest on this file: the seccomp filter holds whatever a script does.
+
+declare -A __verlkit_visits=()
+__verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_probed=''
+
+# Every opening of this path gives a new, empty record.
+__verlkit_note() {
+    builtin printf '%s\0' "$1" "$__verlkit_stack" "${@:2}" >/verlkit/record
+}
+
+# Runs before each command. It fails when the loop around that command should be left.
+__verlkit_step() {
+    [[ $- != *u* ]] || __verlkit_nounset=1
+    # Failures and unset variables must not end the run: the cluster has files and variables that are not here.
+    builtin set +eux
+    [[ -n ${BASH_SOURCE[1]} && ${BASH_SOURCE[1]} != "$__verlkit_prelude" ]] || return 0
+    local __verlkit_frame __verlkit_limit=1000
+    case $BASH_COMMAND in
+    'command trap - DEBUG'*) return 0 ;;
+    'set +'*u*) __verlkit_nounset='' ;;
+    sleep\ * | */sleep\ *) __verlkit_limit=12 ;;
+    '['*' -'[defrswxL]' '* | test*' -'[defrswxL]' '* | 'command -v '* | which\ * | type\ * | hash\ * | source\ * | \
+        .\ * | ls\ * | *-smi*) __verlkit_probed=1 ;;
+    '['* | test\ * | '(('* | case\ *) __verlkit_probed='' ;;
+    esac
+    __verlkit_stack=''
+    for ((__verlkit_frame = 1; __verlkit_frame < ${#BASH_SOURCE[@]} && __verlkit_frame < 12; __verlkit_frame++)); do
+        __verlkit_stack+="${BASH_LINENO[__verlkit_frame - 1]} ${FUNCNAME[__verlkit_frame]} ${BASH_SOURCE[__verlkit_frame]}"$'\n'
+    done
+    # What the stand-ins need to know: they make this the head node of a cluster that is complete.
+    builtin export __verlkit_stack __verlkit_options=$SHELLOPTS \
+        __verlkit_head=${MASTER_ADDR:-${HEAD_IP:-${HEAD_NODE_IP:-${MASTER_IP:-${head_ip:-}}}}} \
+        __verlkit_nodes=${NNODES:-${nnodes:-${WORLD_SIZE:-}}} \
+        __verlkit_cards=${NPUS_PER_NODE:-${GPUS_PER_NODE:-${NGPUS_PER_NODE:-}}}
+    local __verlkit_place="${BASH_SOURCE[1]}:${BASH_LINENO[0]}:$BASH_COMMAND"
+    local __verlkit_count=$((${__verlkit_visits[$__verlkit_place]:-0} + 1))
+    __verlkit_visits[$__verlkit_place]=$__verlkit_count
+    if ((__verlkit_count == 1)); then
+        {
+            builtin printf '%s\0' step "$__verlkit_stack" "$BASH_COMMAND" "$PWD" "$__verlkit_nounset" "$1"
+            builtin compgen -v
+        } >/verlkit/record
+    elif ((__verlkit_count > __verlkit_limit)); then
+        ((__verlkit_count > __verlkit_limit + 1)) || __verlkit_note loop
+        return 1
+    fi
+    return 0
+}
+
+command_not_found_handle() {
+    "/verlkit/absent/$1" "${@:2}"
+}
+
+cd() {
+    builtin cd "$@" 2>/dev/null || __verlkit_note folder "$*"
+}
+
+pushd() {
+    builtin pushd "$@" 2>/dev/null || { __verlkit_note folder "$*" && builtin pushd .; }
+}
+
+# A script that gives up because a file or program is missing would have gone on, on its cluster.
+exit() {
+    local __verlkit_status=${1:-$?}
+    if [[ -n $__verlkit_probed && $__verlkit_status != 0 ]]; then
+        __verlkit_probed=''
+        __verlkit_note guard
+    else
+        builtin exit "$__verlkit_status"
+    fi
+}
+
+builtin set -o functrace
+# The last argument keeps the script's own value of $_.
+builtin trap '{ __verlkit_step $# "$_" || builtin break; } 2>/dev/null' DEBUG

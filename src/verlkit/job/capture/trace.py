@@ -1,0 +1,70 @@
+"""What was seen while a launcher ran."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from verlkit.job.launch import Origin
+
+
+@dataclass(frozen=True)
+class Step:
+    """A command that bash ran, recorded the first time and before any expansion."""
+
+    origin: Origin
+    command: str
+    variables: frozenset[str]  # those that were set
+    positionals: int
+    nounset: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """A program that was not run, since a stand-in answered for it."""
+
+    words: tuple[str, ...]  # the first is the program as the script named it
+    environment: Mapping[str, str]
+    directory: Path
+    stack: tuple[Origin, ...]  # innermost first
+    functions: tuple[str, ...]
+    pipefail: bool
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.stack[0] if self.stack else None
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A `ray job submit`."""
+
+    call: Call
+    variables: Mapping[str, object] | None  # of its runtime environment; None where that cannot be read here
+
+
+@dataclass(frozen=True)
+class TrainerCall:
+    call: Call
+    module: str
+    arguments: tuple[str, ...]
+    submission: Submission | None
+    ray_start: Call | None  # the last one before it
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.call.words
+
+
+@dataclass
+class Trace:
+    steps: list[Step] = field(default_factory=list)
+    trainers: list[TrainerCall] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)  # all the others
+    doubtful_commands: set[str] = field(default_factory=set)  # programs and functions whose output is not the real one
+    missing_scripts: dict[str, Origin | None] = field(default_factory=dict)  # to be sourced or run
+    missing_folders: dict[str, Origin | None] = field(default_factory=dict)
+    passed_guards: list[Origin] = field(default_factory=list)
+    cut_loops: list[Origin] = field(default_factory=list)
+    output: str = ""
+    status: int = 0
+    ended_because: str | None = None  # a limit
