@@ -142,8 +142,8 @@ CASES = [
     (f"{MEGATRON} model.mtp.enable=True", "multi-token-prediction"),
     (f"{MOE} actor.megatron.router_replay.mode=R3", "router-replay"),
     (f"{MOE} actor.megatron.router_replay.mode=R2 actor.megatron.pad_to_length=True", "router-replay"),
-    (DYNAMIC_CP, "dynamic-context-parallel"),
-    (f"{DYNAMIC_CP} actor.megatron.max_seqlen_per_dp_cp_rank=4096 TP=8", "dynamic-context-parallel"),
+    (DYNAMIC_CP, "dynamic-context-parallel dynamic-context-parallel"),
+    (f"{DYNAMIC_CP} actor.megatron.max_seqlen_per_dp_cp_rank=4096", "dynamic-context-parallel"),
     (f"{MEGATRON} {KL} +OTC.recompute_granularty=full", "transformer-key:warning"),
     (f"{MEGATRON} +OTC.use_flash_attention=True", "transformer-key:warning"),
     (f"{MEGATRON} +OTC.use_fused_moe_token_permute_and_unpermute=True", ""),
@@ -281,7 +281,8 @@ PUBLIC = {
     ),
     "VL-7B GRPO": (  # verl 0.9.1 crashes where it means to raise max_num_batched_tokens
         f"{FSDP} MODEL=Qwen2.5-VL-7B-Instruct {SIXTEEN} actor.strategy=fsdp2 rollout.enable_chunked_prefill=False"
-        f" rollout.free_cache_engine=False BATCH=512 MINI=128 rollout.n=5 TOKENS=24576 {KL} +VLLM.mm_processor_cache_gb=0",
+        f" rollout.free_cache_engine=False BATCH=512 MINI=128 rollout.n=5 TOKENS=24576 {KL}"
+        " +VLLM.mm_processor_cache_gb=0",
         "batched-tokens",
     ),
     "8B PPO": (

@@ -1,9 +1,11 @@
 """A sound launch to start from, and a way to run the rules over a Job."""
 
+from functools import cache
 from importlib import import_module
 
 from verlkit.check.rule import JOB_RULES, Fault, Target
 from verlkit.job.load import job_from_arguments
+from verlkit.job.release.verl import find_verl
 from verlkit.specs.devices import find_device
 from verlkit.specs.stacks import DEFAULT_STACK, find_stack
 
@@ -51,8 +53,11 @@ def expanded(text):
     return arguments
 
 
+installed_verl = cache(find_verl)
+
+
 def job_of(text, environment=None, directory=None, strict=True):
-    return job_from_arguments(expanded(text), environment or {}, directory, strict=strict)
+    return job_from_arguments(expanded(text), environment or {}, directory, installed_verl(), strict=strict)
 
 
 def target_of(stack=DEFAULT_STACK, is_this_machine=False):

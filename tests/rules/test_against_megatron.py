@@ -93,7 +93,7 @@ def transformer_config(layout, model):
 
 
 def start_moe_layer(config):
-    """Megatron's tests of an MoE layer come first in its constructor and its forward pass; stand-ins do for the rest."""
+    """An MoE layer's own tests come first in its constructor and forward pass; stand-ins do for the rest."""
     from megatron.core.transformer.moe.moe_layer import BaseMoELayer, MoELayer
 
     def group(size):

@@ -2,14 +2,18 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
+from functools import cache
 from math import ceil
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from tests.rules.support import FSDP, MEGATRON, faults, job_of
+from tests.rules.support import FSDP, MEGATRON, expanded, faults, job_of
 from verlkit.check.rules.algorithm import LEGACY_ESTIMATORS
 from verlkit.job.batching import padded_samples
+from verlkit.job.build import build_job
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 REFUSALS = (AssertionError, NotImplementedError, TypeError, ValueError)
@@ -75,10 +79,34 @@ def run_verl(job):
     padded = ceil(config.data.train_batch_size * rollout.n / multiple) * multiple
     cut(mini // dp, actor.use_dynamic_bsz, actor.ppo_micro_batch_size_per_gpu)
     for section in (sections.rollout, sections.ref)[: 1 + need_reference_policy(config)]:
+        assert section.log_prob_use_dynamic_bsz or None in (
+            section.log_prob_micro_batch_size,
+            section.log_prob_micro_batch_size_per_gpu,
+        )
         cut(padded // dp, section.log_prob_use_dynamic_bsz, section.log_prob_micro_batch_size_per_gpu)
     if need_critic(config):
         assert config.critic.ppo_mini_batch_size * rollout.n % (world if actor.strategy != "megatron" else dp) == 0
     return padded, dp
+
+
+@cache
+def composed(engine):
+    return job_of(engine)
+
+
+def job_with(engine, settings):
+    """Sets values in a composed tree, since composing takes most of a test's time. No key follows another here."""
+    job, tree = composed(engine), dict(composed(engine).config.tree)
+    for argument in expanded(settings):
+        key, _, text = argument.partition("=")
+        node, (*parents, name) = tree, key.split(".")
+        for parent in parents:
+            node[parent] = node = dict(node[parent])
+        node[name] = parsed(text)
+    return build_job(job.launch, replace(job.config, tree=tree))
+
+
+parsed = cache(yaml.safe_load)
 
 
 def random_launch(rng):
@@ -88,47 +116,43 @@ def random_launch(rng):
     def micro(key):
         return f"{key}_per_gpu={rng.choice([1, 1, 2, 4])} " + rarely(f"{key}=8", f"{key}_per_gpu=null")
 
-    is_megatron, has_critic = rng.random() < 0.5, rng.random() < 0.2
-    layout = f"TP={rng.choice([1, 2, 4])} PP={rng.choice([1, 1, 2])}"
+    is_megatron, dynamic, mini = rng.random() < 0.5, rng.random() < 0.4, rng.choice([2, 4, 8, 8, 16])
     words = [
-        f"{MEGATRON} {layout}"
-        if is_megatron
-        else f"{FSDP} actor.ulysses_sequence_parallel_size={rng.choice([1, 2, 4])}",
         f"trainer.nnodes={rng.choice([1, 2])} trainer.n_gpus_per_node={rng.choice([2, 4, 4, 8])}",
-        f"BATCH={rng.choice([6, 8, 16, 16, 24])} MINI={rng.choice([2, 4, 8, 8, 16])} rollout.n={rng.choice([1, 2, 4, 5])}",
-        f"actor.use_dynamic_bsz={rng.random() < 0.4} actor.use_kl_loss={rng.random() < 0.5}",
-        *map(
-            micro, ("actor.ppo_micro_batch_size", "rollout.log_prob_micro_batch_size", "ref.log_prob_micro_batch_size")
-        ),
+        f"BATCH={rng.choice([6, 8, 16, 16, 24])} MINI={mini} rollout.n={rng.choice([1, 2, 4, 5])}",
+        f"actor.use_dynamic_bsz={dynamic} actor.use_kl_loss={rng.random() < 0.5}",
+        micro("actor.ppo_micro_batch_size"),
+        *(f"{name}.log_prob_use_dynamic_bsz={dynamic != (rng.random() < 0.03)}" for name in ("rollout", "ref")),
+        *(micro(f"{name}.log_prob_micro_batch_size") for name in ("rollout", "ref")),
         rarely("RTP=4", "RTP=8", "RTP=1 RDP=4"),
         rarely("REP=3"),
-        rarely("rollout.log_prob_use_dynamic_bsz=True", "rollout.log_prob_use_dynamic_bsz=False"),
-        rarely("rollout.mode=sync", "rollout.pipeline_model_parallel_size=2", "+rollout.moe_tensor_parallel_size=2"),
+        rarely("rollout.mode=sync", "rollout.pipeline_model_parallel_size=2", "rollout.moe_tensor_parallel_size=2"),
         rarely("actor.loss_agg_mode=mean", "actor.loss_agg_mode=token-sum"),
         rarely("rollout.temperature=0", "rollout.temperature=0 rollout.val_kwargs.do_sample=True"),
         rarely("model.use_remove_padding=False"),
     ]
     if is_megatron:
+        for name, size in {"tensor": rng.choice([1, 2, 4]), "pipeline": rng.choice([1, 1, 2])}.items():
+            words += [f"{role}.megatron.{name}_model_parallel_size={size}" for role in ("actor", "ref", "critic")]
         words.append(rarely("actor.megatron.dtype=float32", "actor.megatron.dtype=float16"))
         words.append(rarely("actor.megatron.dynamic_context_parallel=True"))
         replay = "actor.megatron.router_replay.mode"
         words.append(rarely(f"{replay}=r2", f"{replay}=R2 algorithm.rollout_correction.bypass_mode=True"))
-    if has_critic:
+    else:
+        size = rng.choice([1, 2, 4])
+        words += [f"{role}.ulysses_sequence_parallel_size={size}" for role in ("actor", "ref")]
+    if rng.random() < 0.2:
         words += ["algorithm.adv_estimator=gae critic.model.path=Qwen/Qwen3-8B", micro("critic.ppo_micro_batch_size")]
-        words.append(rng.choice(["", "critic.ppo_mini_batch_size=8", "critic.ppo_mini_batch_size=32"]))
-        if is_megatron:
-            tp, pp = (word.partition("=")[2] for word in layout.split())
-            words.append(
-                f"critic.megatron.tensor_model_parallel_size={tp} critic.megatron.pipeline_model_parallel_size={pp}"
-            )
-    return " ".join(words)
+        words.append(f"critic.use_dynamic_bsz={dynamic} critic.ppo_mini_batch_size={rng.choice([mini, 8, 32])}")
+    return MEGATRON if is_megatron else FSDP, " ".join(words)
 
 
 def test_random_launches_get_an_error_exactly_when_verl_fails(monkeypatch):
     monkeypatch.setattr("verl.utils.config.omega_conf_to_dataclass", construct)
     rng, seen = random.Random(7), Counter()
-    for _ in range(2000):
-        job = job_of(launch := random_launch(rng))
+    for _ in range(3000):
+        launch = random_launch(rng)
+        job = job_with(*launch)
         errors = {name for name, severity, _ in faults(job) if severity == "error"}
         try:
             padded, dp = run_verl(job)
@@ -172,15 +196,15 @@ def test_schedules_get_an_error_exactly_when_megatrons_scheduler_fails():
         "lr_warmup_steps": [-1, 0, 4, 10],
         "lr_warmup_steps_ratio": [0.0, 0.0, 0.5, 1.0],
         "lr_decay_steps": ["null", "null", 0, 4, 50],
-        "min_lr": [0.0, 0.0, 1e-6, 1e-5],
-        "lr_warmup_init": [0.0, 0.0, 0.0, 1e-5],
+        "min_lr": [0.0, 0.0, "0.000001", "0.00001"],
+        "lr_warmup_init": [0.0, 0.0, 0.0, "0.00001"],
         "lr_decay_style": ["constant", "cosine", "WSD"],
         "lr_wsd_decay_steps": ["null", 2],
     }
-    for _ in range(200):
+    for _ in range(500):
         steps = rng.choice([5, 10, 100])
         launch = " ".join(f"actor.optim.{name}={rng.choice(options)}" for name, options in values.items())
-        job = job_of(f"{MEGATRON} {launch} trainer.total_training_steps={steps}")
+        job = job_with(MEGATRON, f"{launch} trainer.total_training_steps={steps}")
         optim = construct(job.config.get("actor_rollout_ref.actor.optim") | {"total_training_steps": steps})
         try:
             works = bool(get_megatron_optimizer_param_scheduler(SimpleNamespace(param_groups=[]), optim))

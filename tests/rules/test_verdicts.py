@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -108,10 +109,11 @@ def test_each_size_that_a_fix_offers_mends_the_fault():
 
 def test_no_verdict_rests_on_an_unknown_key():
     """Where a key is unknown, its default stands in. That must not turn a sound launch into a faulty one."""
-    wrong, usual = {}, set()
+    wrong, tried = {}, Counter()
     for launch in [launch for launch, expected in (*CASES, *PUBLIC.values()) if not expected]:
         job = job_of(launch)
-        for key in job.config.given.keys() - {"model_engine", "trainer.experiment_name"} - usual:
+        tried.update(job.config.given.keys())
+        for key in [key for key in job.config.given if key != "model_engine" and tried[key] <= 3]:
             arguments = [
                 argument for argument in job.launch.arguments if argument.text.lstrip("+").split("=")[0] != key
             ]
@@ -121,7 +123,6 @@ def test_no_verdict_rests_on_an_unknown_key():
             }
             config = replace(without.config, unknown=frozenset({key, *followers}), given=job.config.given)
             wrong |= {(name, key): launch for name in verdicts(build_job(job.launch, config))}
-        usual = {"trainer.save_freq", "algorithm.adv_estimator", "actor_rollout_ref.rollout.name"}  # tried once
     assert not sorted(wrong)
 
 

@@ -1,5 +1,6 @@
 """What rules over a Job share: reading values of any type safely, and wording faults and fixes alike."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
@@ -46,11 +47,11 @@ def megatron_roles(job: Job) -> Iterator[tuple[Role, MegatronLayout]]:
 
 
 def settings(job: Job, keys: Iterable[str]) -> str:
-    """`a.b.c=1, .d=2`: a key in the same section as the one before it leaves the section out."""
+    """`a.b.c=1, d=2`: a key in the same section as the one before it leaves the section out."""
     parts, previous = [], None
     for key in dict.fromkeys(keys):
         parent, _, name = key.rpartition(".")
-        parts.append(f"{'' if parent == previous else parent}.{name}={shown(job.config.get(key))}")
+        parts.append(f"{name if parent == previous else key}={shown(job.config.get(key))}")
         previous = parent
     return ", ".join(parts)
 
@@ -99,17 +100,19 @@ def nearest_name(name: str, names: Collection[str], cutoff: float = 0.6) -> str 
 
 
 def visible_path(job: Job, path: str) -> Path | None:
-    """The path as the trainer opens it, with no `~` expanded; None where this machine cannot see it."""
-    try:
-        return full if (full := job.launch.directory / path).exists() else None
-    except OSError:
-        return None
+    """The path as the trainer opens it, with no `~` expanded; None where this machine cannot read it."""
+    full = job.launch.directory / path
+    return full if "\0" not in path and os.access(full, os.R_OK) else None
 
 
 def unseen(job: Job, target: Target, key: str, what: str, *also: str) -> Fault | Skipped:
     """For a path that is not here, which is a fault only on the machine that will run the job."""
     if target.is_this_machine:
         return fault(
-            job, f"{what} does not exist", f"Point {key} at it, by a path that every node has.", key, also=also
+            job,
+            f"{what} is missing or unreadable",
+            f"Point {key} at it, by a path that every node has.",
+            key,
+            also=also,
         )
     return Skipped(f"{what} is not on this machine ({settings(job, [key])})")

@@ -39,7 +39,7 @@ def megatron_reasons(
     if world % (etp * ep * pp) and (ep > 1 or layout.etp is not None):
         message = f"ETP {etp} x EP {ep} x PP {pp} = {etp * ep * pp} does not divide the {world} devices"
         if layout.etp is None:
-            yield Reason("expert-world-size", f"{message}; an unset ETP means TP", ("ep", "etp", "pp", "tp"))
+            yield Reason("expert-world-size", f"{message}; an unset ETP means TP", ("etp", "ep", "pp", "tp"))
         else:
             yield Reason("expert-world-size", message, ("ep", "etp", "pp"))
     yield from pipeline_reasons(layout, model.layers if model else None)
@@ -180,7 +180,7 @@ def fsdp_layouts(base: FsdpLayout, model: ModelShape, world: int) -> Iterator[Fs
     return (layout for layout in layouts if not any(fsdp_reasons(layout, model, world)))
 
 
-def rollout_layouts(base: Rollout, model: ModelShape, cluster: Cluster) -> Iterator[Rollout]:
+def rollout_layouts(base: Rollout, model: ModelShape | None, cluster: Cluster) -> Iterator[Rollout]:
     """Every valid TP, DP and EP."""
     for size in divisors(cluster.world):
         for tp, ep in product(divisors(size), sorted({1, size})):

@@ -23,7 +23,9 @@ Choice = tuple[str, Collection[str], tuple[str, ...]]
 
 def _not_among(job: Job, key: str, value: Any, names: Collection[str], also: Iterable[str] = ()) -> Fault:
     near = nearest_name(str(value), names)
-    fix = (f"Write {near}. " if near else "") + f"The names are: {', '.join(names)}."
+    fix = f"Choose from: {', '.join(names)}." + (f" The nearest is {near}." if near and len(names) > 2 else "")
+    if key.endswith(".strategy") and value == "megatron":
+        fix = "Select Megatron with model_engine=megatron."
     return fault(job, f"{shown(value)!r} is not a name that this setting takes", fix, key, also=also)
 
 

@@ -171,5 +171,5 @@ def dynamic_context_parallel(job: Job, target: Target) -> Iterable[Fault]:
                 fix = f"Give it that, or set {switch}=False."
                 found.append((need, fault(job, f"dynamic CP needs {need}", fix, switch, *keys)))
         message = f"dynamic CP needs a development branch of Megatron; the release {target.megatron} lacks it"
-        found.append(("release", fault(job, message, f"Install one, or set {switch}=False.", switch, severity="info")))
+        found.append(("release", fault(job, message, f"Install one, or set {switch}=False.", switch)))
     return once(found)

@@ -1,6 +1,5 @@
 """Models, converted checkpoints and reward functions that the job reads."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -26,8 +25,8 @@ def _model_faults(job: Job, target: Target, key: str, needs_config: bool) -> Ite
             yield fault(job, "the model's path is only verl's placeholder", f"Set {key}.", key)
     elif path.startswith("~"):
         yield fault(job, "neither bash nor verl expands a ~ here", "Write $HOME in its place.", key)
-    elif folder := visible_path(job, path):
-        if needs_config and os.access(folder, os.X_OK) and not visible_path(job, f"{path}/config.json"):
+    elif visible_path(job, path):
+        if needs_config and not visible_path(job, f"{path}/config.json"):
             yield fault(job, "the model's folder has no config.json", f"Point {key} at the folder that holds it.", key)
     elif not HUB_ID.fullmatch(path) and "://" not in path:
         yield unseen(job, target, key, "the model's folder")
@@ -94,7 +93,7 @@ def reward_function(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         yield unseen(job, target, key, "the reward function's file")
     elif not file.is_file():
         yield fault(job, "the reward function's path is not a file", f"Point {key} at a Python file.", key)
-    elif os.access(file, os.R_OK) and file.stat().st_size <= MAX_REWARD_BYTES:
+    elif file.stat().st_size <= MAX_REWARD_BYTES:
         source = file.read_text(errors="replace")
         if not re.search(rf"\b{re.escape(str(name))}\b|\bimport \*", source):
             defined = re.findall(r"^(?:async )?def ([^\W_]\w*)", source, re.MULTILINE)

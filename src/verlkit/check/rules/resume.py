@@ -36,7 +36,7 @@ def _folder_keys(job: Job) -> list[str]:
 
 def _script_lines(job: Job, key: str) -> tuple[list[str], int]:
     """The script that gave a key and the number of its line; no lines for a bare argument."""
-    if origin := job.config.given[key].origin:
+    if (origin := job.config.given[key].origin) and origin.path.is_file():
         return origin.path.read_text(errors="replace").split("\n"), origin.line
     return [], 0
 
@@ -45,7 +45,9 @@ def _varies(job: Job, key: str) -> bool:
     """Whether the key's word in the script, or a variable that it reads, comes from the clock or from chance."""
     lines, line = _script_lines(job, key)
     words = (
-        re.findall(rf"{re.escape(key)}=(.*?)(?=\s+\W*\w+\.[\w.]+=|\s+[\d&]?[>|#]|$)", lines[line - 1]) if lines else []
+        re.findall(rf"{re.escape(key)}=(.*?)(?=\s+\W*\w+\.[\w.]+=|\s+[\d&]?[>|#]|$)", "".join(lines[line - 1 : line]))
+        if lines
+        else []
     )
     assigned: dict[str, str] = {}
     for text in lines[:line]:
@@ -152,8 +154,8 @@ def _checkpoint(job: Job) -> Path | None:
 
 
 def _checkpoint_problem(job: Job, role: Role, folder: Path, contents: list[str]) -> tuple[str, str] | None:
-    if not folder.is_dir():
-        return "does not exist", "Resume from a checkpoint that was saved whole."
+    if not visible_path(job, str(folder)):
+        return "is missing or unreadable", "Resume from a checkpoint that was saved whole."
     if isinstance(role.layout, MegatronLayout):
         if job.config.get(f"{role.layout_section}.use_megatron_fsdp"):
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import log
 from typing import Any
 
 from packaging.version import Version
@@ -9,7 +10,7 @@ from packaging.version import Version
 from verlkit.check.faults import fault, nearest_sizes, number, set_one_of
 from verlkit.check.rule import Fault, Skipped, Target, rule
 from verlkit.job.keys import DEVICES_PER_NODE, ENGINE, LENGTHS, NODES, ROLLOUT_KEYS, rollout_key
-from verlkit.job.layout import divisors, rollout_reasons
+from verlkit.job.layout import divisors, rollout_layouts, rollout_reasons
 from verlkit.job.reason import Reason
 from verlkit.job.view import MODEL, ROLLOUT, Cluster, Job
 
@@ -46,7 +47,12 @@ def _fix(job: Job, cluster: Cluster, reason: Reason) -> str:
         return nearest_sizes(getattr(rollout, field), divisors(cluster.world), mends)
 
     options = {ROLLOUT_KEYS[field]: sizes(field) for field in reason.settings}
-    return set_one_of(options, "No single setting mends this: `verlkit plan` lists the layouts that are valid.")
+    nearest = min(
+        rollout_layouts(rollout, model, cluster),
+        key=lambda other: sum(abs(log(getattr(other, field) / getattr(rollout, field))) for field in ROLLOUT_KEYS),
+    )
+    together = " ".join(f"{key}={getattr(nearest, field)}" for field, key in ROLLOUT_KEYS.items())
+    return set_one_of(options, f"Use {together}")
 
 
 def _faults(job: Job, name: str) -> Iterator[Fault]:
