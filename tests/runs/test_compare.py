@@ -26,10 +26,23 @@ def missed(tmp_path, candidate, *options, baseline=BASELINE):
         (launched(BASELINE, status=1), ["finished"]),
         (launched(BASELINE, status=None), ["finished"]),
         ("Total training steps: 200\n" + BASELINE, ["finished"]),
+        (BASELINE + "Traceback (most recent call last):\n", ["finished"]),
         (BASELINE + steps(101, 101, lambda step: "nan"), ["nan_rewards"]),
         (steps(201, 300), ["common_steps", "max_reward_error"]),
     ],
-    ids=["at the limit", "noisy", "apart", "flat", "short", "failed", "killed", "half way", "nan", "no shared step"],
+    ids=[
+        "at the limit",
+        "noisy",
+        "apart",
+        "flat",
+        "short",
+        "failed",
+        "killed",
+        "half way",
+        "crashed",
+        "nan",
+        "no shared step",
+    ],
 )
 def test_default_marks(tmp_path, candidate, marks):
     assert missed(tmp_path, candidate) == marks

@@ -107,6 +107,7 @@ def test_a_reward_function_is_shown_with_its_own_line(explain):
         "ERROR: IPC is not supported on your devices\n" + line(1),
         line(1) + "WARN: grad_norm is not finite: nan\n" * 8 + line(2, metrics(2) | NAN) + line(3),
         "Exception ignored in: <function>\nAttributeError: gone\n",
+        "engine.py:32: UserWarning: not available: ModuleNotFoundError(\"No module named 'veomni'\")\n",
         "+ echo 'NPU out of memory'\n",
     ],
 )

@@ -44,7 +44,7 @@ _NOT_AN_ERROR = re.compile(
 _EXCEPTION = re.compile(
     r"(?:[\w.]*\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?:\([\w.]+\))?(?:: |$)|Fatal Python error|\*\*\* SIG"
     r"|terminate called|verlkit: error: "
-    r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation fault)|.*No module named)|Segmentation"
+    r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation fault)|No module named|Error while finding)|Segmentation"
 )
 _ANY_CLASS = re.compile(r"[\w.<>]+\.[A-Z]\w+: |StopIteration")  # an exception, if it closes a traceback
 _VAGUE = re.compile(
@@ -99,7 +99,7 @@ class Evidence:
 def _scanner() -> tuple[Scanner, list[str]]:
     markers = {name: "|".join(kind.markers).encode() for name, kind in known_failures().items() if kind.markers}
     patterns = markers | _SIGNS
-    return Scanner(list(patterns.values())), list(patterns)
+    return Scanner(dict(enumerate(patterns.values()))), list(patterns)
 
 
 def collect_evidence(path: Path) -> Evidence:

@@ -37,7 +37,7 @@ _LAUNCH_LINE = re.compile(rb"verlkit launch: (format=[^\r\n]*)")
 
 @cache
 def _scanner() -> Scanner:
-    return Scanner([STEP_LINE, _JSON_LINE, _PLANNED_LINE])
+    return Scanner({_CONSOLE: STEP_LINE, _JSON: _JSON_LINE, _PLANNED: _PLANNED_LINE})
 
 
 class LogParser:
@@ -73,7 +73,9 @@ class LogParser:
         """The run so far. How it ended is in the log's tail, so only the tail is searched."""
         tail = b"".join(self._last_blocks)
         tail = tail[max(tail.rfind(b"verlkit launch: "), 0) :]
-        self.run.reached_end = FINAL_LINE in tail
+        last_step = max((end for _, kind, end in _scanner().scan(tail) if kind == _CONSOLE), default=0)
+        self.run.reached_end = FINAL_LINE in tail[last_step:]
+        self.run.crashed = b"Traceback (most recent call last)" in tail[last_step:]
         if statuses := re.findall(EXIT_LINE, tail):
             self.run.exit_status = int(statuses[-1])
         self._read_progress(tail)

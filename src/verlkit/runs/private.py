@@ -23,7 +23,7 @@ WORD_START = rb"(?:(?<![A-Za-z0-9])|(?<=\dm)|(?<=\\[nrt]))"  # also after a colo
 
 _COLOUR = rb"(?:\x1b\[[\d;]*m)*"
 _IS = rb"""\\?["']?\]? {0,8}(?::|=>?)[ \t]{0,40}""" + _COLOUR  # between a key and its value
-_QUOTE = rb"""(?:\\?["']){0,4}"""
+_QUOTE = rb"""(?:\\?["']){0,4}+"""
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _FOUR_NUMBERS = rb"\d{1,3}\.\d{1,3}\.\d{1,3}\.\d"
 _NAME = rb"([A-Za-z0-9_](?:[\w.-]{0,252}\w)?)"

@@ -6,13 +6,14 @@ import os
 import re
 import string
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 
 from verlkit.errors import VerlkitError
 from verlkit.runs.private import COMMON_WORDS, NOT_A_NAME, PRIVATE_IPV4, PUBLIC_HOST, RULES, WORD_START, Kind
 from verlkit.runs.private_paths import home_owner, private_length
-from verlkit.runs.scan import Scanner
+from verlkit.runs.scan import Hit, Scanner
 
 MAX_NAMES = 20_000
 _MAX_NUMBERED = 100_000  # later placeholders carry a salted hash, which needs no memory
@@ -22,15 +23,10 @@ _SHORT_NAME = 4  # up to this length, a name inside an identifier is a coinciden
 _KEY_MATERIAL = re.compile(rb"""(?:(?<![^\s-])|(?<=\\n))[A-Za-z0-9+/=]+(?=[\s\\"']|$)""")
 _MAX_WORD = 253
 _WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_.+-".encode()
-_WHOLE_WORD_RULES = {index for index, rule in enumerate(RULES) if rule.whole_word}
+_FREQUENT_TRIGGERS = {index: rule.trigger for index, rule in enumerate(RULES) if rule.kind in ("path", "ip")}
 
 Match = Callable[[bytes, int], re.Match[bytes] | None]
 Replace = Callable[[bytes], tuple[bytes, int]]  # the replacement, and how much of the text it stands for
-
-
-@cache
-def _rule_scanner() -> Scanner:
-    return Scanner([rule.trigger for rule in RULES], with_starts=True)
 
 
 class Redactor:
@@ -45,7 +41,7 @@ class Redactor:
         self._salt = os.urandom(16)
         self._names: dict[bytes, bytes] = {}
         self._hunted = 0
-        self._name_scanner: Scanner | None = None
+        self._frequent = Scanner(_FREQUENT_TRIGGERS, with_starts=True)
         self._folder = lru_cache(_CACHED)(self._replace_folder)
         self._actions = self._rule_actions()
 
@@ -69,18 +65,29 @@ class Redactor:
         self._hunted = len(self._names)
         names = sorted(self._names, key=len, reverse=True)
         triggers = [_literal(name) + (rb"\b" if len(name) <= _SHORT_NAME else b"") for name in names]
-        self._name_scanner = Scanner(triggers, with_starts=True, first_index=len(RULES))
+        self._frequent = Scanner(_FREQUENT_TRIGGERS | dict(enumerate(triggers, len(RULES))), with_starts=True)
         replace = _replacing_all(self._names.__getitem__)
         self._actions[len(RULES) :] = [(_name_matcher(name), replace) for name in names]
         return True
 
-    def redact(self, block: bytes) -> bytes:
-        hits = [
-            (_word_start(block, hit[0]), *hit[1:]) if hit[1] in _WHOLE_WORD_RULES else hit
-            for hit in _rule_scanner().scan(block)
-        ]
-        if self._name_scanner:
-            hits += self._name_scanner.scan(block)
+    def redact(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Each block, and what it becomes.
+
+        Hyperscan needs the interpreter only at a hit, so a thread reads ahead and looks for what is seldom found.
+        """
+
+        def read_ahead() -> tuple[bytes, list[Hit]]:
+            block = next(blocks, b"")
+            return block, _rare_hits(block)
+
+        with ThreadPoolExecutor(1) as reader:
+            block, hits = read_ahead()
+            while block:
+                ahead = reader.submit(read_ahead)
+                yield block, self._apply(block, hits + self._frequent.scan(block))
+                block, hits = ahead.result()
+
+    def _apply(self, block: bytes, hits: list[Hit]) -> bytes:
         hits.sort()
         actions, parts = self._actions, []
         replaced_from = done = 0
@@ -161,6 +168,19 @@ class Redactor:
             return f"<{kind}-{hashlib.blake2s(text, key=self._salt, digest_size=6).hexdigest()}>".encode()
         self._counts[kind] += 1
         return self._numbers.setdefault((kind, text), f"<{kind}-{self._counts[kind]}>".encode())
+
+
+@cache
+def _rare_scanner() -> Scanner:
+    triggers = {index: rule.trigger for index, rule in enumerate(RULES) if index not in _FREQUENT_TRIGGERS}
+    return Scanner(triggers, with_starts=True)
+
+
+def _rare_hits(block: bytes) -> list[Hit]:
+    return [
+        (_word_start(block, start) if RULES[index].whole_word else start, index, end)
+        for start, index, end in _rare_scanner().scan(block)
+    ]
 
 
 def _word_start(block: bytes, offset: int) -> int:

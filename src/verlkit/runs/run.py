@@ -71,6 +71,7 @@ class Run:
     planned_steps: int | None = None
     exit_status: int | None = None
     reached_end: bool = False  # the trainer printed its closing line
+    crashed: bool = False  # a traceback follows the last step
     attempts: int = 1
     warnings: list[str] = field(default_factory=list)
 
@@ -92,7 +93,7 @@ class Run:
         if self.reached_end or self.exit_status == 0:
             return True
         if self.planned_steps is None:
-            return None
+            return False if self.crashed else None
         steps = self.training_steps()
         return bool(steps) and max(steps[-1], len(steps)) >= self.planned_steps
 
@@ -107,6 +108,6 @@ class Run:
         if later_steps or not earlier_steps:  # an attempt that trained nothing says nothing of where the steps ran
             self.launch = later.launch
         self.planned_steps = later.planned_steps or self.planned_steps
-        self.exit_status, self.reached_end = later.exit_status, later.reached_end
+        self.exit_status, self.reached_end, self.crashed = later.exit_status, later.reached_end, later.crashed
         self.attempts += later.attempts
         self.warnings += later.warnings

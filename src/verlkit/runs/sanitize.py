@@ -55,8 +55,8 @@ def unsanitized_lines(source: Path, redactor: Redactor) -> Iterator[tuple[int, s
     """The number of each line that sanitizing changes, and the line as it should be."""
     learn_names([source], redactor)
     first = 1
-    for block in _blocks(source):
-        if (redacted := redactor.redact(block)) != block:
+    for block, redacted in redactor.redact(_blocks(source)):
+        if redacted != block:
             pairs = zip(block.split(b"\n"), redacted.split(b"\n"), strict=True)
             for number, (before, after) in enumerate(pairs, first):
                 if before != after:
@@ -64,9 +64,9 @@ def unsanitized_lines(source: Path, redactor: Redactor) -> Iterator[tuple[int, s
         first += block.count(b"\n")
 
 
-def _learn_from(blocks: Iterable[bytes], redactor: Redactor) -> None:
-    for block in blocks:
-        redactor.redact(block)
+def _learn_from(blocks: Iterator[bytes], redactor: Redactor) -> None:
+    for _ in redactor.redact(blocks):
+        pass
     redactor.hunt_learned_names()
 
 
@@ -78,8 +78,7 @@ def _write(source: Path, target: Path, redactor: Redactor) -> None:
         ThreadPoolExecutor(1) as writer,  # one block is written while the next is searched
     ):
         written = writer.submit(stream.write, b"")
-        for block in _blocks(source):
-            redacted = redactor.redact(block)
+        for _, redacted in redactor.redact(_blocks(source)):
             written.result()
             written = writer.submit(stream.write, redacted)
         written.result()

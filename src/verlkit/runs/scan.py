@@ -1,6 +1,6 @@
 """Searching for many patterns at once, at the speed of memory. Python then looks only at the places found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import hyperscan
 
@@ -10,11 +10,10 @@ Hit = tuple[int, int, int]  # start, index of the pattern, end
 class Scanner:
     """Hyperscan reports every end of every match, overlapping ones included, and has no look-around or groups."""
 
-    def __init__(self, patterns: Sequence[bytes], *, with_starts: bool = False, first_index: int = 0) -> None:
+    def __init__(self, patterns: Mapping[int, bytes], *, with_starts: bool = False) -> None:
         flags = hyperscan.HS_FLAG_MULTILINE | (hyperscan.HS_FLAG_SOM_LEFTMOST if with_starts else 0)
         self._database = hyperscan.Database()
-        indexes = list(range(first_index, first_index + len(patterns)))
-        self._database.compile(expressions=list(patterns), ids=indexes, flags=flags)
+        self._database.compile(expressions=list(patterns.values()), ids=list(patterns), flags=flags)
 
     def scan(self, block: bytes) -> list[Hit]:
         """Hits in the order of their ends. Starts are 0 unless they were asked for."""
