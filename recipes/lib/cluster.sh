@@ -71,6 +71,7 @@ start_ray() {
     ray_log=$RUN_DIR/nodes/$NODE_RANK.log
     start_session "${ray[@]}" start "${options[@]}" "--resources={$resources}" "$@" </dev/null >>"$ray_log" 2>&1
     ray_session=$started
+    if is_rehearsal; then export VERLKIT_NODES_FORK=1; fi # every node has a fork server for the trainer to use
 }
 
 start_head() {

@@ -13,15 +13,15 @@ shrink_arguments() {
 set PYTHON to its .venv/bin/python." 2
     if [[ -n ${MASTER_ADDR:-} ]]; then nodes=${NNODES:-1}; fi
     mapfile -d '' -t answer < <("$PYTHON" -m verlkit.cli.on_cpu shrink --run-dir "$RUN_DIR" --nodes "$nodes" \
-        --chosen "$caller_argument_count" -- "${arguments[@]}")
+        --chosen "$caller_argument_count" "$@" -- "${arguments[@]}")
     wait $! || exit
-    run_kind="a rehearsal of ${answer[0]}" miniature_plan=${answer[1]}
+    run_kind="a rehearsal of ${answer[0]}" materials=${answer[1]}
     mapfile -t rehearsal_notes <<<"${answer[2]}"
     full_size_arguments=("${arguments[@]}") arguments=("${answer[@]:3}")
 }
 
 prepare_rehearsal() {
-    shrink_arguments
+    shrink_arguments --to-train
     # A small real model is trained for its own sake, in whatever layout suits it here.
     if [[ $run_kind == *miniature* ]]; then
         local shrunk=("${arguments[@]}")
@@ -29,7 +29,7 @@ prepare_rehearsal() {
         preflight
         arguments=("${shrunk[@]}")
     fi
-    trainer=("$PYTHON" -m verlkit.cli.on_cpu train --miniature "$miniature_plan" --)
+    trainer=("$PYTHON" -m verlkit.cli.on_cpu train --materials "$materials" --)
     ray=("$PYTHON" -m verlkit.cli.on_cpu ray --)
 }
 

@@ -2,8 +2,13 @@
 
 from verlkit.platforms.loading import import_after, is_requested
 
-if is_requested("cpu"):
+
+def activate() -> None:
     import_after("verl.plugin.platform", f"{__name__}.platform")
     import_after("verl.workers.engine", f"{__name__}.engines")
     import_after("verl.workers.rollout", f"{__name__}.rollout")
     import_after("verl.trainer.ppo.v1.replay_buffer", f"{__name__}.polling")
+
+
+if is_requested("cpu"):
+    activate()

@@ -1,23 +1,20 @@
-"""Prepares this process to start a Ray node for a CPU run: quick to start, and silent towards the network."""
+"""Prepares this process for a CPU run, before it imports Ray or verl: quick to start, and silent towards the network."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
-# Ray's own CPU and "GPU" counts only gate scheduling; a laptop's real ones would leave actors pending.
-LOGICAL_CPUS = 64
-OBJECT_STORE_BYTES = 2**30
+from verlkit.platforms.cpu import activate, fork_server
+from verlkit.platforms.cpu.environment import WORKER_VARIABLES
 
-_ENVIRONMENT = {
-    "VERL_PLATFORM": "cpu",
-    "VERL_USE_EXTERNAL_MODULES": __package__,
-    "OMP_NUM_THREADS": "1",  # the ranks share the cores, and a thread pool would not survive the fork
-    "TOKENIZERS_PARALLELISM": "false",
-    "TORCHDYNAMO_DISABLE": "1",
-    "HF_HUB_OFFLINE": "1",
+# Ray's CPU count only gates scheduling, and a laptop's real one would leave actors pending.
+RESOURCES = {"num_cpus": 64, "object_store_memory": 2**30}
+
+_RAY_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_worker_prestart": "0",  # prestarted workers would not come from the fork server
     "RAY_prestart_worker_first_driver": "0",
@@ -33,14 +30,26 @@ _SHARED_BY_WORKERS = (
 
 
 @contextmanager
-def cpu_node(loopback_only: bool) -> Iterator[None]:
-    """Enter before importing Ray or verl."""
-    with tempfile.TemporaryDirectory(prefix="verlkit-") as folder:
-        os.environ.update(_ENVIRONMENT | (_LOOPBACK_ONLY if loopback_only else {}) | {"RAY_TMPDIR": folder})
+def driver_only() -> Iterator[None]:
+    """For a process that joins a Ray cluster."""
+    for name in list(os.environ):
+        if re.fullmatch(r"\w+_VISIBLE_DEVICES|VERL_ENGINE_\w+", name):  # Ray would count the real devices
+            del os.environ[name]
+    os.environ.update(WORKER_VARIABLES | _RAY_VARIABLES)
+    activate()
+    yield
+
+
+@contextmanager
+def new_node(loopback_only: bool) -> Iterator[None]:
+    """For a process that starts a Ray node."""
+    with driver_only(), tempfile.TemporaryDirectory(prefix="vk", ignore_cleanup_errors=True) as folder:
+        if loopback_only:
+            os.environ.update(_LOOPBACK_ONLY, RAY_TMPDIR=folder)
         for module in _SHARED_BY_WORKERS:
             import_module(module)
         _leave_out_dashboard()
-        import_module(f"{__package__}.fork_server").start(Path(folder))
+        fork_server.start(Path(folder))
         yield
 
 

@@ -1,0 +1,1 @@
+"""Job -> the same job in miniature, for the CPU platform."""

@@ -1,0 +1,71 @@
+"""Changes to a job's arguments, each kept with its reason so that the rehearsal can print them all."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from verlkit.job.view import Job
+
+
+def key_of(argument: str) -> str:
+    return argument.partition("=")[0].lstrip("+~")
+
+
+def hydra_value(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(hydra_value, value))}]"
+    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z/][\w/.-]*", value, re.ASCII):
+        return QuotedString(value.replace("${", r"\${"), Quote.single).with_quotes()
+    return "null" if value is None else str(value)
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("actor_rollout_ref.").removeprefix("ray_kwargs.ray_init.runtime_env.")
+
+
+class Edits:
+    def __init__(self, job: Job, chosen: Collection[str] = ()) -> None:
+        """`chosen` are the keys that the caller set for this very run."""
+        self.job = job
+        self.chosen = chosen
+        self.arguments = [argument.text for argument in job.launch.arguments]
+        self.changes: defaultdict[str, list[str]] = defaultdict(list)
+
+    def force(self, reason: str, values: Mapping[str, object]) -> None:
+        for key, value in values.items():
+            before = self.job.config.get(key)
+            given = [argument for argument in self.arguments if key_of(argument) == key]
+            if before != value:
+                self.changes[reason].append(f"{_short(key)} {hydra_value(before)} -> {hydra_value(value)}")
+            elif not given:
+                continue
+            # Also when equal: an interpolation that gave this value might not once the rest has changed.
+            prefix = "" if given and given[0].startswith(key) else "++"
+            self.arguments = [argument for argument in self.arguments if argument not in given]
+            self.arguments.append(f"{prefix}{key}={hydra_value(value)}")
+
+    def suggest(self, reason: str, values: Mapping[str, object]) -> None:
+        """Like `force`, but leaves alone what the caller chose."""
+        self.force(reason, {key: value for key, value in values.items() if key not in self.chosen})
+
+    def cap(self, reason: str, key: str, most: int) -> int:
+        """Lower a size to `most` unless the caller chose it, and return the size that holds."""
+        size: int = self.job.config.get(key, most)
+        size = size if key in self.chosen else min(size, most)
+        self.force(reason, {key: size})
+        return size
+
+    def switch_off(self, reason: str, values: Mapping[str, object]) -> None:
+        """Give each setting that is on the value that turns it off."""
+        self.force(reason, {key: off for key, off in values.items() if self.job.config.get(key)})
+
+    def drop(self, reason: str, pattern: str) -> None:
+        """Remove the overrides whose key matches."""
+        dropped = [argument for argument in self.arguments if re.search(pattern, key_of(argument))]
+        self.arguments = [argument for argument in self.arguments if argument not in dropped]
+        self.changes[reason] += [f"no {key_of(argument).rpartition('.')[2]}" for argument in dropped]
+
+    def describe(self) -> list[str]:
+        return [f"{reason}: {', '.join(dict.fromkeys(changes))}" for reason, changes in self.changes.items() if changes]

@@ -1,0 +1,128 @@
+"""The training engine and its layout, cut down to what a CPU and about four ranks can run."""
+
+import re
+from dataclasses import replace
+from importlib.util import find_spec
+
+from packaging.version import Version
+
+from verlkit.errors import VerlkitError
+from verlkit.job.keys import DEVICES_PER_NODE, MEGATRON_KEYS, NODES, ROLLOUT_KEYS, TRANSFORMER, layout_key
+from verlkit.job.launch import Argument
+from verlkit.job.layout import training_reasons
+from verlkit.job.load import job_from_launch
+from verlkit.job.view import MODEL, FsdpLayout, Job, MegatronLayout, Role
+from verlkit.rehearse.edits import Edits
+from verlkit.specs.models import ModelShape
+
+MOST_RANKS = 4
+MEGATRON_MODEL_TYPES = {"qwen2", "qwen3", "qwen3_moe", "llama"}  # what mbridge maps onto plain torch layers
+_OLDEST_MEGATRON = Version("0.16.1")  # has the strictest layout rules of those that the CPU platform runs on
+_PORTABLE_TRANSFORMER_KEYS = "recompute_(granularity|method|num_layers)$|moe_(router|aux|z)_|calculate_per_token_loss"
+_LAYOUT = "layout"
+
+
+def why_not_megatron(job: Job, shape: ModelShape) -> str | None:
+    if shape.model_type not in MEGATRON_MODEL_TYPES:
+        return f"Megatron cannot run {shape.model_type} on a CPU"
+    if job.actor.lora_rank:
+        return "Megatron's LoRA needs Transformer Engine"
+    return None if find_spec("mbridge") else "mbridge is not installed"
+
+
+def switch_to_fsdp(edits: Edits, reason: str) -> None:
+    """Leaves `edits` on a job composed with verl's default engine."""
+    reason = f"{reason}, so FSDP2 stands in"
+    lora_rank = edits.job.actor.lora_rank
+    edits.arguments = re.sub(
+        r"(--config-name|-cn)[=\0]ppo_megatron_trainer(\.yaml)?\0", "", "".join(f"{a}\0" for a in edits.arguments)
+    ).split("\0")[:-1]
+    edits.drop(reason, r"^model_engine$|\.strategy$|\.(megatron|veomni|torchtitan)\.|\.override_optimizer_config")
+
+    def recompose() -> Job:
+        return job_from_launch(replace(edits.job.launch, arguments=tuple(map(Argument, edits.arguments))), strict=False)
+
+    composition = recompose().config.composition
+    assert composition
+    for override in composition.overrides:
+        if override.refusal:  # a key that only the other engine's tree has
+            edits.drop(reason, f"^{re.escape(override.argument.text.partition('=')[0].lstrip('+'))}$")
+    edits.job = recompose()
+    if not isinstance(edits.job.actor.layout, FsdpLayout):
+        raise VerlkitError(f"{reason}, but this launcher's own config file fixes another engine")
+    edits.force(reason, {f"{MODEL}.lora_rank": lora_rank, f"{MODEL}.lora.rank": 0})
+
+
+def _small_megatron_layout(real: MegatronLayout, shape: ModelShape) -> tuple[MegatronLayout, int]:
+    """Turns on, at size 2 and in order of interest, each axis of the real layout that still fits."""
+    small, world = MegatronLayout(etp=1), 1
+    for axis in ("tp", "ep", "pp", "cp", "etp"):
+        if (real.expert_tp if axis == "etp" else getattr(real, axis)) > 1:
+            wider = replace(small, **{axis: 2})  # type: ignore[arg-type]
+            ranks = max(wider.tp * wider.pp * wider.cp, wider.expert_tp * wider.ep * wider.pp)
+            if ranks <= MOST_RANKS and not any(training_reasons(wider, shape, ranks, _OLDEST_MEGATRON)):
+                small, world = wider, ranks
+    # Without EP, mbridge gathers the experts over the TP group.
+    return (replace(small, etp=small.tp) if shape.experts and small.ep == 1 else small), world
+
+
+def _shrink_megatron(edits: Edits, role: Role, small: MegatronLayout) -> None:
+    section = role.layout_section
+    sizes = {f"{section}.{MEGATRON_KEYS[axis]}": getattr(small, axis) for axis in ("tp", "pp", "cp", "ep", "etp", "vpp")}
+    edits.force(_LAYOUT, sizes)
+    edits.drop("needs an accelerator, or the real number of layers", rf"{section}\.{TRANSFORMER}\.(?!{_PORTABLE_TRANSFORMER_KEYS})")
+    edits.drop("needs an accelerator, or the real number of layers", rf"{role.section}\.optim\.override_optimizer_config")
+    edits.switch_off(_LAYOUT, {f"{section}.{TRANSFORMER}.recompute_num_layers": 1} if role.update else {})
+    edits.force("Megatron-Bridge needs Transformer Engine, so mbridge stands in", {f"{section}.vanilla_mbridge": True})
+    edits.switch_off(
+        "needs an accelerator",
+        {
+            f"{section}.use_dist_checkpointing": False,
+            f"{section}.dynamic_context_parallel": False,
+            f"{section}.use_megatron_fsdp": False,
+            f"{role.section}.optim.use_precision_aware_optimizer": False,
+        },
+    )
+    if edits.job.config.get(f"{section}.router_replay.mode", "disabled") != "disabled":
+        edits.force("needs vLLM", {f"{section}.router_replay.mode": "disabled"})
+
+
+def _shrink_fsdp(edits: Edits, role: Role, small: FsdpLayout) -> None:
+    ulysses = {layout_key(edits.job.config, role, "ulysses"): small.ulysses}
+    ulysses[f"{role.layout_section}.ulysses_sequence_parallel_size"] = small.ulysses
+    edits.force(_LAYOUT, ulysses | {f"{role.layout_section}.fsdp_size": -1})
+    edits.force("FSDP1 refuses the CPU", {f"{role.section}.strategy": "fsdp2"})
+    edits.switch_off("needs an accelerator", {f"{role.layout_section}.offload_policy": False})
+    if role.lora_rank:
+        edits.force("the sampler takes merged weights", {f"{MODEL}.lora.merge": True})
+
+
+def shrink_layout(edits: Edits, shape: ModelShape, nodes: int) -> int:
+    """Returns the data-parallel size."""
+    job, real = edits.job, edits.job.actor.layout
+    # verl packs the sequences of these for flash attention's own kernels.
+    packs = not (shape.vision or shape.linear_attention)
+    small: MegatronLayout | FsdpLayout
+    if isinstance(real, MegatronLayout):
+        small, world = _small_megatron_layout(real, shape)
+    else:
+        assert real
+        small = FsdpLayout(ulysses=2 if real.ulysses > 1 and packs and shape.heads % 2 == 0 else 1)
+        world = small.ulysses
+    if world == 1:
+        world = min(2, job.cluster.world)  # data parallelism is the axis to keep
+    while world % nodes:
+        world += world // small.data_parallel(world)
+    edits.force(_LAYOUT, {NODES: nodes, DEVICES_PER_NODE: world // nodes})
+    edits.force("one sampler serves every rank", {ROLLOUT_KEYS["tp"]: world, ROLLOUT_KEYS["dp"]: 1, ROLLOUT_KEYS["ep"]: 1})
+    for role in job.roles:
+        if isinstance(small, MegatronLayout):
+            _shrink_megatron(edits, role, small)
+        else:
+            _shrink_fsdp(edits, role, small)
+        offload = {f"{role.layout_section}.{state}_offload": False for state in ("param", "optimizer")}
+        edits.switch_off("all is in host memory already", offload)
+        edits.force("needs flash attention", {f"{role.model_section}.override_config.attn_implementation": "sdpa"})
+        if not packs:
+            edits.force("needs flash attention", {f"{role.model_section}.use_remove_padding": False})
+    return small.data_parallel(world)

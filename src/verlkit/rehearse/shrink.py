@@ -1,0 +1,140 @@
+"""A job's rehearsal: the arguments to train with, what to make first, and every change in words."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from verlkit.errors import VerlkitError
+from verlkit.job.keys import PROMPTS, RESPONSES
+from verlkit.job.view import ACTOR, MODEL, RAY_VARIABLES, ROLLOUT, FsdpLayout, Job, MegatronLayout
+from verlkit.platforms.cpu.environment import ACCELERATOR_VARIABLES
+from verlkit.rehearse import engine, sizes, toy_reward
+from verlkit.rehearse.architecture import miniature_config
+from verlkit.rehearse.edits import Edits
+from verlkit.rehearse.materials import Materials, find_materials, visible
+from verlkit.specs.models import shape_from_config
+
+# A knob in the environment was set for this run, so it stands as an override does.
+_KNOB_KEYS = {
+    "TRAIN_BATCH_SIZE": PROMPTS,
+    "MINI_BATCH_SIZE": f"{ACTOR}.ppo_mini_batch_size",
+    "ROLLOUT_N": RESPONSES,
+    "MAX_PROMPT_LENGTH": "data.max_prompt_length",
+    "MAX_RESPONSE_LENGTH": "data.max_response_length",
+    "LR": f"{ACTOR}.optim.lr",
+    "TOTAL_TRAINING_STEPS": "trainer.total_training_steps",
+    "SAVE_FREQ": "trainer.save_freq",
+}
+_NEEDS_AN_ACCELERATOR = {
+    f"{MODEL}.use_fused_kernels": False,
+    f"{MODEL}.use_liger": False,
+    f"{MODEL}.enable_activation_offload": False,
+    f"{MODEL}.mtp.enable": False,
+    f"{ACTOR}.use_fused_kernels": False,
+    f"{ACTOR}.checkpoint.async_save": False,
+    f"{ROLLOUT}.enable_rollout_routing_replay": False,
+    f"{ROLLOUT}.disaggregation.enabled": False,
+    "reward.reward_model.enable": False,
+    "distillation.enabled": False,
+    "global_profiler.steps": None,
+}
+_REACHES_OUTSIDE = {
+    f"{MODEL}.use_shm": False,
+    f"{ROLLOUT}.prometheus.enable": False,
+    f"{ROLLOUT}.trace.backend": None,
+    "data.use_shm": False,
+    "reward.sandbox_fusion.url": None,
+    "skip.rollout.enable": False,
+    "skip.rollout_tq.enable": False,
+    "trainer.checkpoint_callback_class": None,
+    "trainer.default_hdfs_dir": None,
+    "trainer.resume_from_path": None,
+    "trainer.rollout_data_dir": None,
+    "trainer.validation_data_dir": None,
+    "transfer_queue.metrics.enabled": False,
+}
+_CANNOT_SHOW = (
+    "a CPU run cannot show: device memory, throughput, vLLM, the vendor's kernels and collectives, "
+    "the layout at its real size, or the reward that the real model would earn"
+)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    subject: str
+    arguments: list[str]
+    materials: Materials
+    notes: list[str]
+
+
+def _use_materials(edits: Edits, materials: Materials) -> None:
+    job = edits.job
+    for role in job.roles:
+        paths: dict[str, object] = {f"{role.model_section}.path": materials.model_folder}
+        edits.force("model", paths)
+        elsewhere = ["hf_config_path", "lora_adapter_path"] + ["tokenizer_path"] * (not materials.model)
+        edits.switch_off("model", {f"{role.model_section}.{name}": None for name in elsewhere})
+    edits.force("data", {f"data.{split}_files": materials.data_files(split) for split in ("train", "val")})
+
+    function = "reward.custom_reward_function"
+    if own_reward := visible(job, job.config.get(f"{function}.path")):
+        edits.force("reward", {f"{function}.path": str(own_reward)})
+    elif job.config.get(f"{function}.path") or not materials.data:
+        toy = {f"{function}.path": toy_reward.__file__, f"{function}.name": toy_reward.compute_score.__name__}
+        edits.force("the toy scorer stands in, so the real reward is not tried", toy)
+    if own_reward or not materials.is_toy:
+        edits.switch_off("every group may score alike, and refilling would never end", {"algorithm.filter_groups.enable": False})
+
+
+def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
+    edits.switch_off("needs an accelerator", _NEEDS_AN_ACCELERATOR)
+    edits.drop("needs an accelerator", rf"^ray_kwargs\.(?!ray_init\.runtime_env\.env_vars)|^{RAY_VARIABLES}\.({ACCELERATOR_VARIABLES})$")
+    edits.force("needs an accelerator", {f"{ROLLOUT}.checkpoint_engine.backend": "naive"})
+    if edits.job.config.get("trainer.v1.trainer_mode") == "separate_async":
+        edits.force("needs separate rollout devices", {"trainer.v1.trainer_mode": "sync", f"{ROLLOUT}.nnodes": 0})
+    reason = "a rehearsal keeps to its own folder"
+    edits.switch_off(reason, _REACHES_OUTSIDE)
+    loggers = edits.job.config.get("trainer.logger", [])
+    edits.force(
+        reason,
+        {
+            "trainer.default_local_dir": str(run_dir / "checkpoints"),
+            "trainer.resume_mode": "auto",
+            "trainer.logger": ["console", "file"] if "trainer.logger" in edits.chosen and "file" in loggers else ["console"],
+            "transfer_queue.backend.storage_backend": "SimpleStorage",
+        },
+    )
+    processes = {
+        "data.dataloader_num_workers": 0,
+        "data.filter_overlong_prompts_workers": 1,
+        "reward.num_workers": 1,
+        f"{ROLLOUT}.agent.num_workers": 1,
+        "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
+    }
+    edits.suggest("fewer processes", processes)
+    edits.suggest("to compare the sampler's weights with the trainer's", {f"{ROLLOUT}.calculate_log_probs": True})
+
+
+def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1) -> Rehearsal:
+    if job.unusable:
+        raise VerlkitError(f"{', '.join(job.unusable)} must be a whole number above 0")
+    materials = find_materials(job, run_dir / "miniature", toy_only=os.environ.get("TOY") == "1")
+    shape = job.actor.model if materials.model else shape_from_config("miniature", miniature_config(materials.architecture))
+    if not shape:
+        raise VerlkitError(f"{materials.model} has no config.json of a decoder model")
+    edits = Edits(job, {*chosen, *(key for knob, key in _KNOB_KEYS.items() if os.environ.get(knob))})
+    if isinstance(job.actor.layout, MegatronLayout):
+        if reason := engine.why_not_megatron(job, shape):
+            engine.switch_to_fsdp(edits, reason)
+    elif not isinstance(job.actor.layout, FsdpLayout):
+        engine.switch_to_fsdp(edits, "this engine does not run on a CPU")
+    _use_materials(edits, materials)
+    sizes.shrink_batches(edits, materials, engine.shrink_layout(edits, shape, nodes))
+    sizes.shrink_schedule(edits, materials)
+    _keep_to_this_machine(edits, run_dir)
+
+    subject = Path(materials.model).name if materials.model else f"a miniature {shape.model_type}"
+    tokenizer = "its own tokenizer" if materials.tokenizer else "a made-up tokenizer"
+    headline = f"rehearsing on the CPU: {subject} with {tokenizer}, on {'your data' if materials.data else 'a toy task'}"
+    return Rehearsal(subject, edits.arguments, materials, [headline, *(f"  {change}" for change in edits.describe()), _CANNOT_SHOW])

@@ -1,0 +1,70 @@
+"""Batches, lengths and steps that a CPU gets through in seconds."""
+
+from math import gcd
+
+from verlkit.job.keys import PROMPTS, RESPONSES, mini_batch_key
+from verlkit.job.layout import divisors
+from verlkit.job.view import ROLLOUT
+from verlkit.rehearse.edits import Edits
+from verlkit.rehearse.materials import Materials
+
+STEPS = 3
+MINIATURE_LEARNING_RATE = 3e-3
+_TOKENS_PER_MICRO_BATCH = 1024
+_BYTES_PER_TOKEN = 6  # a real tokenizer's tokens average about 4
+_REASON = "sizes"
+
+
+def _shrink_lengths(edits: Edits, materials: Materials) -> int:
+    prompt = edits.job.batches.prompt_length
+    if materials.is_toy:
+        prompt = edits.cap(_REASON, "data.max_prompt_length", 32)
+    elif not materials.tokenizer:
+        prompt *= _BYTES_PER_TOKEN
+        edits.force("the miniature's tokens are single bytes", {"data.max_prompt_length": prompt})
+    response = edits.cap(_REASON, "data.max_response_length", 128 if materials.model else 4 if materials.is_toy else 8)
+    lengths = {"prompt_length": prompt, "response_length": response, "max_model_len": prompt + response}
+    edits.force(_REASON, {f"{ROLLOUT}.{name}": length for name, length in lengths.items()})
+    penalty = {"max_resp_len": response, "overlong_buffer_cfg.len": max(1, response // 4)}
+    edits.switch_off(_REASON, {f"reward.reward_kwargs.{name}": length for name, length in penalty.items()})
+    return prompt + response
+
+
+def shrink_batches(edits: Edits, materials: Materials, data_parallel: int) -> None:
+    job = edits.job
+    responses = edits.cap(_REASON, RESPONSES, 8 if materials.is_toy else 4)
+    most_prompts = (32 if responses <= 4 else 16) if materials.is_toy else 4
+    prompts = edits.cap(_REASON, PROMPTS, most_prompts)
+    # Several updates a step stay several: only then do the ratios leave 1, and the clip act.
+    sizes = [size for size in divisors(prompts) if size * responses % data_parallel == 0] or [prompts]
+    mini = sizes[-2] if job.batches.mini_prompts < job.batches.prompts and len(sizes) > 1 else sizes[-1]
+    if mini_batch_key(job.actor) in edits.chosen:
+        mini = min(job.batches.mini_prompts, prompts)
+    edits.switch_off(_REASON, {"data.gen_batch_size": None, "data.val_batch_size": None})
+    edits.force(_REASON, {f"{ROLLOUT}.max_num_seqs": prompts * responses})
+
+    tokens = max(_shrink_lengths(edits, materials), _TOKENS_PER_MICRO_BATCH)
+    samples = gcd(mini * responses // data_parallel, 32 if materials.is_toy else 2)
+    for role in job.roles:
+        if role.update:
+            edits.force(_REASON, {mini_batch_key(role): mini})
+        for micro in filter(None, (role.update, role.inference)):
+            edits.force(_REASON, {micro.tokens_key: tokens} if micro.dynamic else {micro.samples_key: samples})
+
+
+def shrink_schedule(edits: Edits, materials: Materials) -> None:
+    config, reason = edits.job.config, "length"
+    steps = edits.cap(reason, "trainer.total_training_steps", STEPS)
+    edits.suggest(reason, {"trainer.total_epochs": max(steps, config.get("trainer.total_epochs", 1))})
+    if config.get("trainer.save_freq", -1) <= 0:
+        edits.suggest(reason, {"trainer.save_freq": steps})
+    edits.switch_off(reason, {"trainer.critic_warmup": 1})
+    if materials.model:
+        edits.suggest(reason, {"data.val_max_samples": 8})
+    for role in edits.job.roles:
+        if role.update:
+            warm_up = f"{role.section}.optim.lr_warmup_steps"
+            if config.get(warm_up, -1) > 0:
+                edits.suggest(reason, {warm_up: min(1, steps - 1)})
+            if not materials.model:
+                edits.suggest("a miniature learns from nothing", {f"{role.section}.optim.lr": MINIATURE_LEARNING_RATE})
