@@ -66,7 +66,8 @@ def layer_cost(
     """`recompute` names Megatron's modules for selective recomputation."""
     hidden = model.hidden_size
     mixer, mixer_scratch = _mixer(model, kind, split, kernels)
-    swiglu = 3 if kernels.fused_swiglu else 4  # gate, up and their product; unfused, the SiLU of the gate as well
+    # Gate, up and their product. Unfused, the SiLU of the gate as well, and Megatron's copy of up plus an offset.
+    swiglu = 3 if kernels.fused_swiglu else 4 + split.megatron
     parts = {"layernorm": 2 * BF16 * hidden / split.sequence}
     if kind.sparse and (experts := model.experts):
         routed = BF16 * experts.per_token / split.sequence

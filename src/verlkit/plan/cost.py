@@ -7,7 +7,7 @@ from verlkit.job.batching import updates_per_step
 from verlkit.job.view import FsdpLayout, MegatronLayout, Rollout
 from verlkit.plan import fsdp, megatron, parameters
 from verlkit.plan.rollout import EngineMemory
-from verlkit.plan.stages import Stage, distinct_stages, stages_of
+from verlkit.plan.stages import Stage, distinct_stages
 from verlkit.plan.usage import BF16, FP32
 from verlkit.plan.workload import Member, Workload
 from verlkit.specs.models import ModelShape
@@ -18,6 +18,7 @@ DEFAULT_TFLOPS = 300
 DEVICE_MEMORY, IN_NODE, BETWEEN_NODES, TO_HOST = 1.5e12, 150e9, 25e9, 20e9
 CPU_ADAM = 0.5e9  # parameters a second, for one rank
 LAYER_LAUNCH = 1e-3  # seconds to issue one layer's kernels for one micro-batch
+RING_STEP = 5e-4  # and to start each further step of ring attention under CP
 # Seconds for each layer and generated token: its kernels, and one collective.
 DECODE_LAUNCH, LATENCY_IN_NODE, LATENCY_BETWEEN_NODES = 1e-4, 2e-5, 1e-4
 
@@ -87,10 +88,10 @@ def _work(workload: Workload, member: Member) -> _Work:
 def _megatron(workload: Workload, member: Member, layout: MegatronLayout) -> Cost:
     model, work, world = member.model, _work(workload, member), workload.cluster.world
     tp, cp, ep, etp = layout.tp, layout.cp, layout.ep, layout.expert_tp
-    stages = distinct_stages(stages_of(member))
-    flops, stage = max(((_forward_flops(model, s, workload.batches.sequence_length), s) for s in stages))
+    stages = distinct_stages(member.stages)
+    flops, stage = max((_forward_flops(model, s, workload.batches.sequence_length), s) for s in stages)
     weights = BF16 * stage.parameters.per_rank(tp, ep * etp)
-    each = weights / DEVICE_MEMORY + stage.layers * LAYER_LAUNCH
+    each = weights / DEVICE_MEMORY + stage.layers * (LAYER_LAUNCH + (cp - 1) * RING_STEP)
     forward = work.tokens * flops / tp / _flops(workload) + work.micro_batches * each
     again = megatron.recomputed_layers(layout, stage) / max(stage.layers, 1) if work.updates else 0
 
@@ -122,7 +123,7 @@ def _megatron(workload: Workload, member: Member, layout: MegatronLayout) -> Cos
 
 def _fsdp(workload: Workload, member: Member, layout: FsdpLayout) -> Cost:
     model, work, world, settings = member.model, _work(workload, member), workload.cluster.world, member.settings
-    (stage,), shards = stages_of(member), fsdp.shard_count(layout, world)
+    (stage,), shards = member.stages, fsdp.shard_count(layout, world)
     weights, trained = BF16 * stage.parameters.total, fsdp.trained_parameters(member, stage)
     each = weights / DEVICE_MEMORY + stage.layers * LAYER_LAUNCH
     flops = _forward_flops(model, stage, workload.batches.sequence_length)

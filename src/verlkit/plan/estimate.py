@@ -10,7 +10,7 @@ from verlkit.plan import parameters
 from verlkit.plan.fsdp import fsdp_footprint, shard_count
 from verlkit.plan.megatron import megatron_footprint
 from verlkit.plan.rollout import EngineMemory, engine_memory
-from verlkit.plan.stages import Stage, stages_of
+from verlkit.plan.stages import Stage
 from verlkit.plan.usage import BF16, FP32, Footprint, Usage
 from verlkit.plan.workload import Member, Workload
 
@@ -103,11 +103,8 @@ def footprint(workload: Workload, member: Member, stage: Stage) -> Footprint:
 
 def trainer_phases(workload: Workload, rank: int) -> tuple[dict[str, tuple[Usage, Member]], list[Footprint]]:
     """The training process of one pipeline rank in each phase, with the model at work. The others lie idle."""
-    members, count = workload.members, len(stages_of(workload.actor))
-    prints = []
-    for member in members:
-        stages = stages_of(member)
-        prints.append(footprint(workload, member, stages[rank * len(stages) // count]))
+    members, count = workload.members, len(workload.actor.stages)
+    prints = [footprint(workload, member, member.stages[rank * len(member.stages) // count]) for member in members]
 
     def with_one_busy(activity: str, among: int = len(members)) -> tuple[Usage, Member]:
         busy = max(range(among), key=lambda i: getattr(prints[i], activity).total - prints[i].idle.total)
@@ -142,7 +139,7 @@ def estimate(workload: Workload) -> Estimate:
     """For a workload that has no `reasons`."""
     engine = engine_memory(workload, workload.rollout)
     stages = []
-    for stage in stages_of(workload.actor):
+    for stage in workload.actor.stages:
         usages, prints = trainer_phases(workload, stage.rank)
         phases = {
             name: Phase(name, stage.rank, usage, engine_in_phase(workload, engine, name), busy)

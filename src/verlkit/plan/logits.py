@@ -18,12 +18,9 @@ def megatron_logits(tokens: float, vocabulary: float, loss: Loss, *, update: boo
     if not (loss.entropy_in_update if update else loss.entropy_in_inference):
         # Backward, dividing by the temperature copies the gradient. Forward, the cast has both sizes alive.
         return tokens * vocabulary * (2 * FP32 if update else BF16 + FP32)
-    chunk = min(tokens, loss.entropy_chunk or tokens)
-    product = 0 if loss.compiled else chunk
-    # The logits, a clone for the cross entropy and the softmax. An update keeps the softmax of every chunk,
-    # and pads each chunk's gradient to the full size.
-    softmax = tokens * (1 + (chunk < tokens)) if update else chunk
-    return (2 * tokens + softmax + product) * vocabulary * FP32
+    # The logits and a clone for the cross entropy; then a chunk's softmax and, unless compiled, its product with them.
+    chunk = tokens if update else min(tokens, loss.entropy_chunk or tokens)
+    return (2 * tokens + chunk * (1 if loss.compiled else 2)) * vocabulary * FP32
 
 
 def fsdp_logits(tokens: float, vocabulary: float, loss: Loss, device_kind: str, *, update: bool) -> float:

@@ -25,12 +25,16 @@ def micro_batches_held(layout: MegatronLayout, stage: Stage) -> float:
 
 
 def trained_parameters(member: Member, layout: MegatronLayout, stage: Stage) -> tuple[float, float]:
-    """Dense and expert parameters of one rank that have gradients."""
+    """One rank's parameters that have gradients: in the dense buffer, and in the one that experts get under EP."""
     if member.role.update is None:
         return 0, 0
     if member.role.lora_rank:
         return stage.layers * parameters.lora_per_layer(member.model, member.role.lora_rank) / layout.tp, 0
-    return stage.parameters.dense_per_rank(layout.tp), stage.parameters.experts / (layout.ep * layout.expert_tp)
+    dense, experts = (
+        stage.parameters.dense_per_rank(layout.tp),
+        stage.parameters.experts / (layout.ep * layout.expert_tp),
+    )
+    return (dense, experts) if layout.ep > 1 else (dense + experts, 0)
 
 
 def optimizer_shard(member: Member, layout: MegatronLayout, stage: Stage, world: int) -> float:
@@ -46,7 +50,7 @@ def _optimizer(member: Member, layout: MegatronLayout, stage: Stage, world: int)
     moments: float = settings.moment_bytes
     if settings.muon:  # one moment for matrices; Adam's two for the embedding and the output layer
         local = stage.parameters.per_rank(layout.tp, layout.ep * layout.expert_tp)
-        moments = FP32 * (1 + stage.vocabulary_parameters.dense_per_rank(layout.tp) / local)
+        moments = FP32 * (1 + stage.vocabulary_parameters.dense_per_rank(layout.tp) / max(local, 1))
     master = FP32 if settings.weight_bytes < FP32 else 0
     narrow = FP32 if settings.gradient_bytes < FP32 else 0
     if not (fraction := min(max(layout.cpu_optimizer_fraction, 0), 1)):
@@ -130,11 +134,15 @@ def megatron_footprint(workload: Workload, member: Member, layout: MegatronLayou
         update = max(moments, key=sum)
 
     # Wrapping for data parallelism copies the weights into flat buffers: the dense ones, then the experts'.
-    copied = max(dense, experts) if layout.ep > 1 else dense + experts
+    copy = settings.weight_bytes * layout.distributed_optimizer
+    wrapping = (
+        Usage(weights, settings.gradient_bytes * dense, buffers=copy * dense),
+        Usage(weights, gradients, buffers=copy * experts),
+    )
     gathered = 2 * settings.weight_bytes * parameters.largest_tensor(model)  # its shards, and their concatenation
     return Footprint(
         idle=idle,
-        starting=Usage(weights, gradients, buffers=settings.weight_bytes * copied * layout.distributed_optimizer),
+        starting=max(wrapping, key=sum),
         inference=inference,
         update=update,
         exporting=Usage(weights, idle.gradients, waiting, buffers=gathered),

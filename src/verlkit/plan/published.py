@@ -17,7 +17,7 @@ from verlkit.plan.workload import workload_of
 from verlkit.specs.devices import find_device
 
 TARGET_ERROR = 0.15
-_SECTIONS = {
+SECTIONS = {
     "model": MODEL,
     "actor": ACTOR,
     "megatron": f"{ACTOR}.megatron",
@@ -57,7 +57,7 @@ class Case:
 
 def published_cases() -> list[Case]:
     data = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
-    names = _SECTIONS | data["shared"]
+    names = SECTIONS | data["shared"]
     for fields in data["case"]:
         while "{" in fields["overrides"]:
             fields["overrides"] = fields["overrides"].format_map(names)

@@ -4,10 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from verlkit.job.pipeline import layers_per_virtual_stage
-from verlkit.job.view import MegatronLayout
+from verlkit.job.view import FsdpLayout, MegatronLayout
 from verlkit.plan import parameters
 from verlkit.plan.parameters import LayerKind, LayerMix, Parameters
-from verlkit.plan.workload import Member
 from verlkit.specs.models import ModelShape
 
 
@@ -25,11 +24,13 @@ class Stage(NamedTuple):
         return sum(self.chunks)
 
 
-def stages_of(member: Member) -> tuple[Stage, ...]:
+def build_stages(
+    model: ModelShape, layout: MegatronLayout | FsdpLayout, *, values: bool, mtp: bool
+) -> tuple[Stage, ...]:
     """FSDP has one stage, with the whole model."""
-    layout, layers = member.layout, member.model.layers
+    layers = model.layers
     dealt = layers_per_virtual_stage(layout, layers) if isinstance(layout, MegatronLayout) else ((layers,),)
-    return _stages(member.model, dealt, member.is_critic, member.settings.mtp)
+    return _stages(model, dealt, values, mtp)
 
 
 @lru_cache(maxsize=256)

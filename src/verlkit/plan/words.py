@@ -1,13 +1,13 @@
 """Layouts, batches and assumptions in words."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from math import ceil
 
 from verlkit.job.batching import padded_samples, samples_per_rank, steps_per_epoch, updates_per_step
 from verlkit.job.view import MegatronLayout, MicroBatching, Rollout
 from verlkit.plan import parameters
 from verlkit.plan.estimate import USABLE_SHARE, Phase
-from verlkit.plan.stages import stages_of
 from verlkit.plan.usage import GIB, Usage, gib
 from verlkit.plan.workload import Workload
 from verlkit.specs.models import ModelShape
@@ -17,6 +17,10 @@ PART_NAMES = tuple(name.replace("kv_cache", "KV cache") for name in Usage._field
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def to_paste(overrides: Iterable[str]) -> str:
+    return " \\\n".join(map(shlex.quote, overrides))
 
 
 def parts_of(phase: Phase, *, state_only: bool = False) -> str:
@@ -56,7 +60,7 @@ def memory_settings(workload: Workload) -> str:
     actor = workload.actor
     layout, words = actor.layout, []
     if isinstance(layout, MegatronLayout):
-        layers = [stage.layers for stage in stages_of(actor)]
+        layers = [stage.layers for stage in actor.stages]
         if len(set(layers)) > 1:
             even_middle = len(layers) > 4 and len(set(layers[1:-1])) == 1
             split = [layers[0], f"{len(layers) - 2} x {layers[1]}", layers[-1]] if even_middle else layers
@@ -100,12 +104,12 @@ def batch_arithmetic(workload: Workload, epochs: int, rows: int | None) -> Itera
     run = workload.update_pass(actor)
     yield (
         f"In an update each of {counted(dp, 'data-parallel rank')} gets "
-        f"{counted(samples_per_rank(batches, dp), 'sample')}: at full length, {counted(ceil(run.count), 'micro-batch')} "
-        f"of {ceil(run.tokens):,} tokens a device."
+        f"{counted(samples_per_rank(batches, dp), 'sample')}: at full length, "
+        f"{counted(ceil(run.count), 'micro-batch')} of {ceil(run.tokens):,} tokens a device."
     )
     replicas = world // workload.rollout.replica_size
     each = counted(ceil(batches.samples / replicas), "sample")
-    yield f"The rollout has {counted(replicas, 'replica')}, with {each} each."
+    yield f"The rollout has {counted(replicas, 'replica')}, and gives a replica {each}."
     if rows is None:
         yield f"An epoch has rows // {batches.prompts:,} steps; --rows gives the number of rows."
     else:
@@ -115,7 +119,6 @@ def batch_arithmetic(workload: Workload, epochs: int, rows: int | None) -> Itera
 
 def assumptions(workload: Workload) -> Iterator[str]:
     model = workload.actor.model
-    yield from (f"Approximate: {doubt}." for doubt in workload.doubts)
     yield "Every prompt and response has its full length. Shorter ones need less."
     yield f"To fit is to leave {1 - USABLE_SHARE:.0%} of the device for fragmentation and communication buffers."
     yield "Attention runs in a flash kernel."

@@ -1,25 +1,29 @@
 """`Workload`: all that an estimate depends on. The search varies it without composing a config again."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 
 from packaging.version import Version
 
 from verlkit.errors import VerlkitError
 from verlkit.job.batching import padded_samples
-from verlkit.job.keys import TRANSFORMER, rollout_key
-from verlkit.job.layout import rollout_reasons, training_reasons
+from verlkit.job.keys import TRANSFORMER, VLLM_FLAGS, rollout_key
+from verlkit.job.layout import MEGATRON_0_18, rollout_reasons, training_reasons
 from verlkit.job.reason import Reason
 from verlkit.job.view import ROLLOUT, Batches, Cluster, FsdpLayout, Job, MegatronLayout, MicroBatching, Role, Rollout
 from verlkit.plan.settings import Settings, dtype_bytes, read_settings
+from verlkit.plan.stages import Stage, build_stages
 from verlkit.plan.usage import BF16, GIB
 from verlkit.specs.devices import Device
-from verlkit.specs.models import ModelShape
-from verlkit.specs.stacks import Stack, find_stack
+from verlkit.specs.models import MAX_LAYERS, ModelShape
+from verlkit.specs.stacks import Stack
 
 Layout = MegatronLayout | FsdpLayout
 
+_SIZE_KEY = re.compile(r"(\.n|nnodes|per_node|_size|per_gpu|_length|_len|_utilization|_offload|_stage|_fraction)$")
 # Settings that change memory in ways that the planner does not follow, below a role's engine section.
 _UNMODELLED = (
     "use_megatron_fsdp",
@@ -42,6 +46,10 @@ class Member:
     def is_critic(self) -> bool:
         return self.role.name == "critic"
 
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        return build_stages(self.model, self.layout, values=self.is_critic, mtp=self.settings.mtp)
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -51,6 +59,7 @@ class Engine:
     kv_bytes: int = BF16
     shares_devices: bool = True
     sleeps_to_host: bool = False
+    flashcomm: bool = False  # vLLM-Ascend's, which needs TP above 1 and, with experts, EP
 
 
 @dataclass(frozen=True)
@@ -107,8 +116,11 @@ def workload_of(job: Job, device: Device, stack: Stack | None = None) -> Workloa
     if job.unusable:
         key, value = next(iter(job.unusable.items()))
         raise VerlkitError(f"{key} is {value!r}, which is not a usable size")
-    version = (stack and stack.version("megatron-core")) or find_stack().version("megatron-core")
-    assert version
+    if unknown := sorted(filter(_SIZE_KEY.search, job.config.unknown)):
+        raise VerlkitError(
+            f"the launcher sets {', '.join(unknown)} from something that is not here: give {unknown[0]}=N"
+        )
+    version = (stack and stack.version("megatron-core")) or MEGATRON_0_18
     members = tuple(_member(job, role, device) for role in job.roles)
     doubts = tuple(dict.fromkeys(_doubts(job, members)))
     return Workload(device, job.cluster, job.batches, members, job.rollout, _engine(job, device), version, doubts)
@@ -121,6 +133,8 @@ def _member(job: Job, role: Role, device: Device) -> Member:
             f"the shape of the {role.name} is unknown: {job.config.get(key)} has no config.json of a decoder here, "
             f"and no built-in model has that name. Set {key} to a folder that holds the model's config.json"
         )
+    if role.model.layers > MAX_LAYERS:
+        raise VerlkitError(f"the planner takes up to {MAX_LAYERS:,} layers, not {role.model.layers:,}")
     if role.layout is None:
         engine = job.config.get(f"{role.section}.strategy")
         raise VerlkitError(f"the planner knows Megatron and FSDP, and the {role.name} uses {engine}")
@@ -134,6 +148,8 @@ def _engine(job: Job, device: Device) -> Engine:
         weight_bytes=1 if quantized else dtype_bytes(get(f"{ROLLOUT}.dtype"), BF16),
         kv_bytes=dtype_bytes(get(rollout_key(job.config, "kv_cache_dtype")), BF16),
         shares_devices=bool(get("actor_rollout_ref.hybrid_engine", True)),
+        flashcomm=job.worker_variables.get("VLLM_ASCEND_ENABLE_FLASHCOMM1", "0") != "0"
+        or "enable_flashcomm1" in str(get(f"{VLLM_FLAGS}.additional_config")),
         # Sleep level 1, which keeps a copy of the weights: vLLMHttpServer._resolve_sleep_level.
         sleeps_to_host=device.kind == "npu"
         or (job.actor.lora_rank > 0 and not get(f"{job.actor.model_section}.lora.merge")),

@@ -12,7 +12,7 @@ from typing import Any
 from verlkit.errors import InputError
 
 MAX_CONFIG_BYTES = 16 << 20  # quantized models list every layer, and stay under 2 MiB
-_SIZE_IN_NAME = re.compile(r"\d[bm](-|$)")
+_SIZE_IN_NAME = re.compile(r"(^|-)\d+[bm](-|$)")
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from verlkit.plan.usage import gib
 from verlkit.plan.words import parts_of
 from verlkit.plan.workload import Workload, workload_of
 
-SEE_PLAN = "`verlkit plan` lists layouts that fit; for other hardware pass --device"
+SEE_PLAN = "`verlkit plan` lists layouts that fit. For other hardware, pass --device."
 ENGINES_WITH_A_SHARE = ("vllm", "sglang", "trtllm")
 
 
@@ -41,8 +41,8 @@ def training_memory(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         yield Skipped(f"memory is only approximate: {'; '.join(workload.doubts)}")
     if phase := _hopeless_phase(estimate(workload)):
         message = (
-            f"for {phase.busy.model.name}, the {phase.name} phase needs at least {gib(phase.usage.state)} GiB of memory "
-            f"on {_device(workload, phase)}: {parts_of(phase, state_only=True)}"
+            f"for {phase.busy.model.name}, the {phase.name} phase needs at least {gib(phase.usage.state)} GiB of "
+            f"memory on {_device(workload, phase)}: {parts_of(phase, state_only=True)}"
         )
         yield _fault(workload, message, *_remedy(job, workload, phase))
 
@@ -63,8 +63,8 @@ def rollout_memory(job: Job, target: Target) -> Iterator[Fault]:
     share_key, length_key = keys.rollout_key(job.config, "gpu_memory_utilization"), f"{ROLLOUT}.max_model_len"
     message = (
         f"each of a rollout replica's {rollout.replica_size} devices (tensor_model_parallel_size={rollout.tp}) needs "
-        f"{gib(engine.weights)} GiB of memory for weights of {workload.actor.model.name}, {gib(engine.longest)} for the "
-        f"KV cache of one longest sequence and about {gib(engine.working)} to work in, and gets "
+        f"{gib(engine.weights)} GiB of memory for weights of {workload.actor.model.name}, {gib(engine.longest)} for "
+        f"the KV cache of one longest sequence and about {gib(engine.working)} to work in, and gets "
         f"gpu_memory_utilization={rollout.memory_share:g} x {gib(workload.capacity)} = {gib(engine.share)} GiB of "
         f"a {workload.device.name}"
     )
@@ -145,22 +145,21 @@ def _remedy(job: Job, workload: Workload, phase: Phase) -> tuple[str, tuple[str,
     shape = (keys.NODES, keys.DEVICES_PER_NODE, *(keys.layout_key(job.config, role, field) for field in fields))
     micro = role.update if phase.name == phases.UPDATE and role.update else role.inference
     micro_key = micro.tokens_key if micro.dynamic else micro.samples_key
-    lengths = ("data.max_response_length", "data.max_prompt_length")
 
     if phase.engine.kv_cache and phase.trainer.state < room and (usage.state > room or phase.name == phases.ROLLOUT):
         share_key = keys.rollout_key(job.config, "gpu_memory_utilization")
         offload = [f"{role.layout_section}.{name}" for name in ("param_offload", "optimizer_offload")]
-        free = f"set {' and '.join(offload)} to True" if job.rollout.sleeps else "let the rollout engine sleep"
+        free = f"Set {' and '.join(offload)} to True" if job.rollout.sleeps else "Let the rollout engine sleep"
         share = int(100 * (room - phase.trainer.total) / workload.capacity) / 100
-        fix = f"lower {share_key} to {share:g}, or {free}" if share > 0 else free
+        fix = f"{free}, or lower {share_key} to {share:g}" if share > 0 else free
         return f"{fix}. {SEE_PLAN}", (share_key, *offload, *shape)
     if usage.activations + usage.logits > max(phase.total - room, 0) and usage.state < room:
         more = "split sequences over more devices"
         if isinstance(layout, MegatronLayout) and layout.recompute_granularity != "full" and not usage.logits:
             more += ", or recompute activations"
-        return f"lower {micro_key}, or {more}. {SEE_PLAN}", (micro_key, *lengths, *shape)
+        return f"Lower {micro_key}, or {more}. {SEE_PLAN}", (micro_key, *keys.LENGTHS, *shape)
     nodes = ceil(workload.cluster.nodes * max(usage.state, phase.total) / room)
-    fix = f"spread the model over more devices, about {keys.NODES}={nodes} or more"
+    fix = f"Spread the model over more devices, about {keys.NODES}={nodes} or more"
     if isinstance(layout, MegatronLayout) and usage.optimizer and phase.total - usage.optimizer < room:
         fix += f", or keep optimizer state on the host with {role.section}.{OPTIMIZER}.optimizer_cpu_offload"
     return f"{fix}. {SEE_PLAN}", shape
@@ -177,4 +176,4 @@ def _rollout_remedy(workload: Workload, engine: EngineMemory, share_key: str) ->
             break
     if (share := ceil(20 * engine.needed / workload.capacity) / 20) < USABLE_SHARE:
         options.append(f"{share_key}={share:g}")
-    return f"{'set ' + ', or '.join(options) if options else f'raise {keys.NODES} and the rollout TP'}. {SEE_PLAN}"
+    return f"{'Set ' + ', or '.join(options) if options else f'Raise {keys.NODES} and the rollout TP'}. {SEE_PLAN}"

@@ -1,0 +1,50 @@
+"""A plain GRPO job for a model that has no launcher yet."""
+
+import re
+
+from verlkit.errors import VerlkitError
+from verlkit.job import keys
+from verlkit.job.view import ACTOR, MODEL, REFERENCE, ROLLOUT, Cluster
+from verlkit.specs.devices import Device
+from verlkit.specs.model_configs import builtin_configs, find_config
+from verlkit.specs.models import model_name, shape_from_config
+
+MIN_PROMPTS = 256
+RESPONSES, PROMPT_LENGTH, RESPONSE_LENGTH = 8, 1024, 2048
+
+
+def as_hydra_text(path: str) -> str:
+    escaped = path.replace("${", "\\${").replace("'", "\\'")
+    return path if re.fullmatch(r"[\w./-]+", path, re.ASCII) else f"'{escaped}'"
+
+
+def starter_arguments(model_path: str, engine: str, cluster: Cluster, device: Device) -> list[str]:
+    """`engine` is megatron, fsdp or fsdp2."""
+    if (config := find_config(model_path)) is None:
+        known = ", ".join(name for name in builtin_configs() if name.endswith("B"))
+        raise VerlkitError(f"{model_path} is neither a folder with a config.json nor a built-in model: {known}")
+    model = shape_from_config(model_name(model_path), config)
+    prompts = cluster.world * -(-MIN_PROMPTS // cluster.world)  # so that every layout can share them out
+    settings: dict[str, object] = {
+        "model_engine" if engine == "megatron" else f"{ACTOR}.strategy": engine,
+        f"{MODEL}.path": as_hydra_text(model_path),
+        "algorithm.adv_estimator": "grpo",
+        f"{ACTOR}.use_kl_loss": True,
+        f"{ROLLOUT}.name": "vllm",
+        keys.NODES: cluster.nodes,
+        keys.DEVICES_PER_NODE: cluster.devices_per_node,
+        keys.PROMPTS: prompts,
+        f"{ACTOR}.ppo_mini_batch_size": prompts,
+        keys.RESPONSES: RESPONSES,
+        "data.max_prompt_length": min(PROMPT_LENGTH, model.max_positions // 2),
+        "data.max_response_length": min(RESPONSE_LENGTH, model.max_positions // 2),
+    }
+    if model.linear_attention and engine == "megatron" and device.kind == "npu":  # it takes no packed sequences there
+        settings[f"{MODEL}.use_remove_padding"] = False
+        settings[f"{ACTOR}.ppo_micro_batch_size_per_gpu"] = 1
+        settings |= {f"{section}.log_prob_micro_batch_size_per_gpu": 1 for section in (ROLLOUT, REFERENCE)}
+    else:
+        settings[f"{ACTOR}.use_dynamic_bsz"] = True
+    if engine == "megatron" and device.kind == "npu":
+        settings[f"+{ACTOR}.megatron.{keys.TRANSFORMER}.use_flash_attn"] = True
+    return [f"{key}={value}" for key, value in settings.items()]
