@@ -44,7 +44,8 @@ _NOT_AN_ERROR = re.compile(
 _EXCEPTION = re.compile(
     r"(?:[\w.]*\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?:\([\w.]+\))?(?:: |$)|Fatal Python error|\*\*\* SIG"
     r"|terminate called|verlkit: error: "
-    r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation fault)|No module named|Error while finding)|Segmentation"
+    r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation)|No module named|Error while finding)"
+    r"|Segmentation fault"
 )
 _ANY_CLASS = re.compile(r"[\w.<>]+\.[A-Z]\w+: |StopIteration")  # an exception, if it closes a traceback
 _VAGUE = re.compile(

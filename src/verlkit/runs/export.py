@@ -46,7 +46,7 @@ def read_export(path: Path, metric: str | None = None) -> Run:
             if not (step.is_integer() and abs(step) < 1e12):
                 raise ValueError(f"{cells[step_column]!r} is not a step")
             filled = [(key, name) for key, name in columns.items() if cells.get(name, "").lower() not in _EMPTY_CELLS]
-            run.metrics.add(int(step), [(key, _number(cells[name], separator)) for key, name in filled])
+            run.metrics.add(int(step), {key: _number(cells[name], separator) for key, name in filled})
     except (ValueError, csv.Error) as error:
         raise VerlkitError(f"{path}, line {header_index + 1 + rows.line_num}: {error}") from error
     return run

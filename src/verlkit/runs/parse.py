@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from verlkit.errors import VerlkitError
@@ -34,6 +34,8 @@ _WHOLE_VALUE = re.compile(r"\)|\.\d{3}|nan|inf|[\s\]]$")
 _PROGRESS_TOTAL = re.compile(rb"Training Progress:[^\r\n|]*\|[^\r\n|]*\| *\d+/(\d{1,12})")
 _LAUNCH_LINE = re.compile(rb"verlkit launch: (format=[^\r\n]*)")
 
+Pairs = tuple[tuple[str, ...], list[float]]
+
 
 @cache
 def _scanner() -> Scanner:
@@ -48,6 +50,7 @@ class LogParser:
         keys = f"{re.escape(metric)}|{_KEPT_KEYS}" if metric else _KEPT_KEYS
         self._is_kept = re.compile(keys).fullmatch
         self._find_pairs = re.compile(rf" - ({keys}): ?{_WRAPPER}({_NUMBER})").findall
+        self._kept_cells = lru_cache(64)(self._find_kept_cells)
         self._closing_keys: set[str] = set()
         self._last_blocks = (b"", b"")
 
@@ -94,9 +97,33 @@ class LogParser:
             text = whole_pairs
         if is_open and self._closing_keys and closing_key not in self._closing_keys and not self._ends_whole(text):
             self.run.warnings.append(f"the line of step {step} is cut short, and is left out")
-        elif pairs := self._find_pairs(text):
+            return
+        keys, values = self._split_pairs(text) or self._search_pairs(text)
+        if keys:
             self._closing_keys.add(closing_key)
-            self.run.metrics.add(step, [(key, float(value)) for key, value in pairs])
+            self.run.metrics.add_row(step, keys, values)
+
+    def _split_pairs(self, text: str) -> Pairs | None:
+        """The quick way, for a line that holds nothing but keys and numbers."""
+        if "(" in text:
+            text = text.replace("np.float64(", "").replace(")", "")
+        cells = text.replace(" - ", ":").split(":")
+        if len(cells) != 2 * text.count(" - ") + 2:
+            return None
+        keys, indexes = self._kept_cells(":".join(cells[2::2]))
+        try:
+            return keys, [float(cells[index]) for index in indexes]
+        except ValueError:
+            return None
+
+    def _find_kept_cells(self, joined_keys: str) -> tuple[tuple[str, ...], list[int]]:
+        """The keys to keep, and where their values are among the cells of the line."""
+        kept = {key: 3 + 2 * index for index, key in enumerate(joined_keys.split(":")) if self._is_kept(key)}
+        return tuple(kept), list(kept.values())
+
+    def _search_pairs(self, text: str) -> Pairs:
+        pairs = dict(self._find_pairs(text))
+        return tuple(pairs), list(map(float, pairs.values()))
 
     def _ends_whole(self, text: str) -> bool:
         """Whether a line has all that a line before it had, as when a last step adds validation scores."""
@@ -108,7 +135,7 @@ class LogParser:
             step, values = int(record["step"]), record["data"].items()
             # The logger writes NaN as null.
             kept = [(key, math.nan if value is None else value) for key, value in values if self._is_kept(key)]
-            numbers = [(key, float(value)) for key, value in kept if isinstance(value, int | float)]
+            numbers = {key: float(value) for key, value in kept if isinstance(value, int | float)}
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             return  # a cut line, or some other program's JSON
         self.run.metrics.add(step, numbers)

@@ -1,9 +1,10 @@
 """One training run: the metrics of its steps, and what its logs say about how it began and ended."""
 
+import math
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Curve = dict[int, float]  # by step, in ascending order
 
@@ -12,41 +13,59 @@ REWARD_KEYS = ("critic/rewards/mean", "critic/score/mean")
 _TRAINING_KEYS = (*REWARD_KEYS, "timing_s/step", "perf/throughput", "actor/pg_loss", "actor/grad_norm", "train/loss")
 
 
+class _Rows(NamedTuple):
+    """Lines that have the same keys."""
+
+    columns: dict[str, int]
+    steps: list[int]
+    values: "array[float]"  # row after row
+
+
 class Metrics:
     """Values by key and step, in packed arrays: a long run has millions. The last value given for a step wins."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, tuple[array[int], array[float]]] = defaultdict(lambda: (array("q"), array("d")))
+        self._tables: list[_Rows] = []
+        self._layouts: dict[tuple[str, ...], dict[str, int]] = {}
+        # While steps rise, no value replaces another, so the order of the tables does not matter.
+        self._open_tables: dict[tuple[str, ...], _Rows] = {}
+        self._last_step = 0
 
-    def add(self, step: int, values: Iterable[tuple[str, float]]) -> None:
-        for key, value in values:
-            steps, column = self._columns[key]
-            steps.append(step)
-            column.append(value)
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        self.add_row(step, tuple(values), values.values())
+
+    def add_row(self, step: int, keys: tuple[str, ...], values: Iterable[float]) -> None:
+        if step <= self._last_step:
+            self._open_tables.clear()
+        self._last_step = step
+        if (table := self._open_tables.get(keys)) is None:
+            if keys not in self._layouts:
+                self._layouts[keys] = {key: index for index, key in enumerate(keys)}
+            table = self._open_tables[keys] = _Rows(self._layouts[keys], [], array("d"))
+            self._tables.append(table)
+        table.steps.append(step)
+        table.values.extend(values)
 
     def names(self) -> list[str]:
-        return list(self._columns)
+        return list({key: None for keys in self._layouts for key in keys})
 
     def curve(self, key: str) -> Curve:
-        if key not in self._columns:
-            return {}
-        by_step = dict(zip(*self._columns[key], strict=True))
+        by_step: Curve = {}
+        for columns, steps, values in self._tables:
+            if key in columns:
+                by_step.update(zip(steps, values[columns[key] :: len(columns)], strict=True))
         return {step: by_step[step] for step in sorted(by_step)}
 
-    def steps(self, keys: Iterable[str]) -> list[int]:
-        return sorted({step for key in keys if key in self._columns for step in self._columns[key][0]})
+    def steps(self, keys: Collection[str]) -> list[int]:
+        tables = (table for table in self._tables if not table.columns.keys().isdisjoint(keys))
+        return sorted({step for table in tables for step in table.steps})
 
-    def drop_from(self, first_dropped: int) -> None:
-        for key, (steps, column) in list(self._columns.items()):
-            del self._columns[key]
-            for step, value in zip(steps, column, strict=True):
-                if step < first_dropped:
-                    self.add(step, [(key, value)])
-
-    def extend(self, later: "Metrics") -> None:
-        for key, (steps, column) in later._columns.items():
-            self._columns[key][0].extend(steps)
-            self._columns[key][1].extend(column)
+    def extend(self, other: "Metrics", before: float = math.inf) -> None:
+        for columns, steps, values in other._tables:
+            keys, width = tuple(columns), len(columns)
+            for row, step in enumerate(steps):
+                if step < before:
+                    self.add_row(step, keys, values[row * width : (row + 1) * width])
 
 
 @dataclass(frozen=True)
@@ -103,7 +122,8 @@ class Run:
         if earlier_steps and later_steps:
             if later_steps[0] <= earlier_steps[0]:
                 self.warnings = [f"{later.path} starts over at step {later_steps[0]}: the logs before it are left out"]
-            self.metrics.drop_from(later_steps[0])
+            everything, self.metrics = self.metrics, Metrics()
+            self.metrics.extend(everything, before=later_steps[0])
         self.metrics.extend(later.metrics)
         if later_steps or not earlier_steps:  # an attempt that trained nothing says nothing of where the steps ran
             self.launch = later.launch
