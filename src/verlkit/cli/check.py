@@ -16,6 +16,7 @@ from verlkit.check.render import FORMATS
 from verlkit.check.rule import Target
 from verlkit.errors import VerlkitError
 from verlkit.files import write_atomically
+from verlkit.job.capture.launcher import may_be_launcher
 from verlkit.job.capture.script import Script
 from verlkit.job.release.verl import find_verl
 from verlkit.specs.devices import DEFAULT_DEVICE, find_device
@@ -45,6 +46,7 @@ class _CommandWithOverrides(click.Command):
 @click.option("--recipe", metavar="FOLDER", help="Take the device and the stack from the recipe.toml there.")
 @click.option("--preflight", is_flag=True, help="The job will run on this machine: a missing file is an error.")
 @click.option("--ignore", multiple=True, envvar="VERLKIT_IGNORE", metavar="RULE", help="Leave out a rule's findings.")
+@click.option("--only-launchers", is_flag=True, help="Pass over scripts that name no verl trainer, as a hook must.")
 @click.option("--format", "format_name", type=click.Choice(list(FORMATS)), default="text", show_default=True)
 @click.option("--diff", is_flag=True, help="Show what --fix would change.")
 @click.option("--fix", is_flag=True, help="Mend moved keys, a wrong +, unquoted Ray variables and line ends.")
@@ -58,6 +60,7 @@ def command(
     recipe: str | None,
     preflight: bool,
     ignore: Sequence[str],
+    only_launchers: bool,
     format_name: str,
     diff: bool,
     fix: bool,
@@ -84,6 +87,8 @@ def command(
             is_this_machine=preflight,
         )
 
+    if only_launchers and scripts and not (scripts := list(filter(may_be_launcher, scripts))):
+        return
     named = find_recipe(recipe) if recipe else None
     settings = Settings(
         target=target(named),

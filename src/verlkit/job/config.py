@@ -8,7 +8,7 @@ from verlkit.job.launch import Argument
 from verlkit.job.release.verl import Verl
 
 # Why an override was not applied. Hydra accepts a "multirun" sweep, but it has no single value.
-Refusal = Literal["syntax", "sweep", "multirun", "absent", "present", "shape"]
+Refusal = Literal["syntax", "sweep", "multirun", "absent", "present", "inherited", "shape"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Override:
     package: str | None = None
     refusal: Refusal | None = None
     detail: str = ""  # of the refusal
-    detached: str | None = None  # a section that followed another until this override replaced it
+    detached: str | None = None  # the section that this override replaces, or would, although it follows another
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,12 @@ def launch_from_arguments(
 def job_from_launch(launch: Launch, verl: Verl | None = None, *, strict: bool = True) -> Job:
     """Unless `strict`, overrides that Hydra would refuse are only recorded, in `job.config.composition`."""
     config = compose(launch, verl or find_verl())
-    refused = [override.argument.text for override in config.overrides if override.refusal]
-    if strict and (wrong := [*refused, *config.composed.mistyped, *config.composed.unresolved]):
-        raise InputError(f"verl cannot use {', '.join(map(repr, wrong))}; `verlkit check` says why")
+    wrong = [override.argument for override in config.overrides if override.refusal]
+    wrong += [
+        config.given[key] for key in (*config.composed.mistyped, *config.composed.unresolved) if key in config.given
+    ]
+    if strict and (texts := [argument.text for argument in wrong if not argument.unknown_because]):
+        raise InputError(f"verl cannot use {', '.join(map(repr, texts))}; `verlkit check` says why")
     return build_job(launch, config)
 
 

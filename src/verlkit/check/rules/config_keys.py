@@ -60,7 +60,7 @@ def _has_engine(job: Job, engine: str) -> bool:
 def _missing_field(job: Job, key: str) -> tuple[str, str, str | None] | None:
     """The dataclass that would be handed an argument it lacks, that argument, and the nearest field as a key."""
     composed, parts = job.config.composed, key.split(".")
-    for depth in range(1, len(parts)):
+    for depth in range(1, len(parts)) if BUILT_SECTION.match(key) else ():
         section, name = ".".join(parts[:depth]), parts[depth]
         owner = dataclass_at(composed.defaults, section, composed.verl)
         if owner and name not in owner[1] and raw_value(composed.defaults, f"{section}.{name}") is ABSENT:
@@ -192,7 +192,7 @@ def unknown_field(job: Job, target: Target) -> Iterator[Fault]:
     Wrong: `+actor_rollout_ref.rollout.enable_expert_parallel=True`.
     """
     for override, key in _added(job):
-        if BUILT_SECTION.match(key) and (missing := _missing_field(job, key)):
+        if missing := _missing_field(job, key):
             class_name, name, meant = missing
             severity: Severity | None = None if is_in_use(job, key) else "warning"
             problem = f"{key} composes, but verl's {class_name} has no field {name!r} and cannot be built with it"

@@ -100,7 +100,9 @@ def interpolation(job: Job, target: Target) -> Iterator[Fault]:
         if reason in reported:
             continue  # it follows a key that is already reported
         reported.add(reason)
-        meant = reason.startswith("${") and nearest_key(reason[2:].partition("}")[0], composed.defaults)
+        meant = (
+            reason.startswith("${") and "." in reason and nearest_key(reason[2:].partition("}")[0], composed.defaults)
+        )
         argument = job.config.given.get(key)
         yield Fault(
             f"{key} cannot be resolved: {reason}",
@@ -140,17 +142,30 @@ def inherited_section_replaced(job: Job, target: Target) -> Iterator[Fault]:
     """Setting one key in a section that follows another replaces the whole section.
 
     The reference model takes its `override_transformer_config` from the actor's. Adding a key to it drops the
-    actor's layer split and everything else, with no error.
+    actor's layer split and everything else, with no error. Changing a key that it inherits is refused.
 
     Wrong: `++actor_rollout_ref.ref.megatron.override_transformer_config.use_flash_attn=True`. Right: set it on
     the actor only.
     """
     config = job.config
     for override in config.overrides:
-        if not (section := override.detached) or (section.startswith("actor_rollout_ref.ref.") and not job.reference):
+        if not (section := override.detached):
             continue
         followed = str(raw_value(config.composed.defaults, section)).removeprefix("${").removeprefix("oc.select:")
         followed = followed.partition(",")[0].rstrip("}")
+        if override.refusal:
+            original = followed + override.key.removeprefix(section)
+            is_redundant = raw_value(config.tree, override.key) == override.value
+            yield MendableFault(
+                f"Hydra refuses {override.prefix}{override.key}, because {section} follows {followed}",
+                "remove it: it has that value already" if is_redundant else f"set {original} instead",
+                origin=override.argument.origin,
+                severity="error",
+                edit=Edit("remove", override.prefix + override.key) if is_redundant else None,
+            )
+            continue
+        if section.startswith("actor_rollout_ref.ref.") and not job.reference:
+            continue
         kept = config.get(section, {})
         lost = [
             name

@@ -128,7 +128,7 @@ def stand_ins(capture: Capture, jobs: Sequence[Job]) -> Iterator[Skipped]:
     trace = capture.trace
     for path in trace.missing_scripts:
         yield Skipped(f"the script {path} is not on this machine")
-    for folder in trace.missing_folders:
+    for folder in sorted(trace.missing_folders):
         yield Skipped(f"the folder {folder} is not on this machine, so the script stayed where it was")
     for origin in dict.fromkeys(trace.passed_guards):
         yield Skipped(

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from verlkit.job.capture.programs import MACHINE_DEPENDENT
+from verlkit.job.capture.programs import MACHINE_DEPENDENT, PYTHON
 from verlkit.job.capture.script import descendants, parse, text_of
 from verlkit.job.capture.trace import Step, Trace
 from verlkit.job.launch import Origin
 
 # Bash computes these when they are read, and may not list them.
 SPECIAL = re.compile(r"_|0|BASH\w*|FUNCNAME|PIPESTATUS|S?RANDOM|SECONDS|LINENO|EPOCH\w+|OPT(?:ARG|IND)|REPLY|GROUPS")
+RANK = re.compile(r"(?:\w*_)?(?:RANK|INDEX|ARNOLD_ID|NODE_?ID|PROCID)", re.IGNORECASE)
 ARITHMETIC = ("arithmetic_expansion", "binary_expression", "unary_expression", "parenthesized_expression")
 
 
@@ -28,6 +29,11 @@ class Unset:
 
 
 Doubt = Unset | str  # or, in words, the command whose output it is
+
+
+def _is_operand(node: Node) -> bool:
+    """Arithmetic reads variables without a `$`."""
+    return node.type == "variable_name" and node.parent is not None and node.parent.type in ARITHMETIC
 
 
 def reads(node: Node, is_set: Callable[[str], bool]) -> Iterator[str]:
@@ -46,9 +52,8 @@ def reads(node: Node, is_set: Callable[[str], bool]) -> Iterator[str]:
             if operator and present != (operator == "+"):
                 continue
             inner = inner[1:]
-        elif node.type == "variable_name" and not SPECIAL.fullmatch(name := text_of(node)):
-            if node.parent and node.parent.type in ARITHMETIC:
-                yield name
+        elif _is_operand(node) and not SPECIAL.fullmatch(name := text_of(node)):
+            yield name
         pending += reversed(inner)
 
 
@@ -108,7 +113,7 @@ class Flow:
             set_here = name in assignments and len(assignments) > 1
             if is_guess or not (is_set(name) or set_here or (name.isdecimal() and "$(" in step.command)):
                 stops = (step.nounset and not may_skip) or bool(re.search(rf"\$\{{{name}:?\?", step.command))
-                seen[name] = unset = Unset(name, step, stops or is_guess)
+                seen[name] = unset = Unset(name, step, stops or (is_guess and not RANK.fullmatch(name)))
                 if name not in self.unset or (unset.demanded and not self.unset[name].demanded):
                     self.unset[name] = unset
             elif name in self._doubts:
@@ -127,9 +132,11 @@ class Flow:
     def _doubtful_output(self, text: str) -> str | None:
         substitution = re.search(r"\$\((?!\()|`", text)
         words = re.findall(r"[\w.-]+|<(?=[ \w$\"/])", text[substitution.start() :]) if substitution else []
-        is_python = any(name.startswith("python") for name in self._commands)
+        # One Python snippet may fail while another only does arithmetic.
+        only_computes = re.search(r" -c |<<", text) and not re.search(r"import|open\(", text)
+        doubts_python = any(map(PYTHON.fullmatch, self._commands)) and not only_computes
         for word in words:
-            if word in self._commands or (is_python and "PYTHON" in word):
+            if doubts_python if PYTHON.match(word.lower()) else word in self._commands:
                 return f"it comes from `{word}`, which answers differently on the cluster"
             if word == "<" and "<<" not in text:
                 return "it comes from a file on the cluster"

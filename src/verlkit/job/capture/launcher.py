@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from verlkit.errors import InputError, VerlkitError
-from verlkit.job.capture.flow import Doubt, Flow
+from verlkit.job.capture.flow import RANK, Doubt, Flow
 from verlkit.job.capture.origins import Origins
 from verlkit.job.capture.script import Script
 from verlkit.job.capture.stage import Stage
@@ -20,7 +20,7 @@ from verlkit.specs.devices import Device, find_device
 
 MAX_RUNS = 12
 MAX_LAUNCHES = 50
-RANK = re.compile(r"(?:\w*_)?(?:RANK|INDEX|ID|NODEID|PROCID)", re.IGNORECASE)
+NAMES_A_TRAINER = re.compile(rb"^[^#\n]*(?:main_ppo|main_dapo|fully_async_main)", re.MULTILINE)
 
 
 class ScriptSyntaxError(InputError):
@@ -54,7 +54,7 @@ class Capture:
             reason = f"it exits with status {trace.status} at {place.path}:{place.line}, before it starts a trainer"
             reason += f" ({said[-1][:300]})" if said else ""
         if trace.missing_scripts:
-            reason += f"; it needs {', '.join(trace.missing_scripts)}, which is not on this machine"
+            reason += f"; it needs {', '.join(dict.fromkeys(trace.missing_scripts))}, which is not on this machine"
         return reason
 
 
@@ -82,8 +82,8 @@ def capture(
     guessed: dict[str, str] = {}
     for _ in range(MAX_RUNS):
         with TemporaryDirectory(prefix="verlkit-") as scratch:
-            stage = Stage(Path(scratch), bash, device or find_device(), guessed | caller)
-            trace = stage.run(script, list(arguments), directory)
+            stage = Stage(Path(scratch), script, bash, device or find_device(), guessed | caller)
+            trace = stage.run(list(arguments), directory)
         flow = Flow(trace, guessed)
         if trace.ended_because:
             break
@@ -99,6 +99,14 @@ def capture(
     captured.trainers = list({(call.module, call.arguments): call for call in trace.trainers}.values())
     captured.launches = [_launch(captured, call, list(arguments)) for call in captured.trainers[:MAX_LAUNCHES]]
     return captured
+
+
+def may_be_launcher(path: Path) -> bool:
+    """By its text alone: it names a trainer, or is a recipe. One that cannot be read may be anything."""
+    try:
+        return bool(NAMES_A_TRAINER.search(Script.read(path).content)) or path.with_name("recipe.toml").is_file()
+    except VerlkitError:
+        return True
 
 
 def _check_syntax(script: Script, bash: str) -> None:
@@ -168,8 +176,12 @@ def _launch(captured: Capture, trainer: TrainerCall, passed: list[str]) -> Launc
 
 
 def _origin_of_stray_word(captured: Capture, text: str, earlier: list[Argument]) -> Origin | None:
-    """A word without a key lies at the argument before it, or on the next line."""
+    """A word without a key lies on the line of the argument before it, or on the next."""
     if not (before := earlier[-1].origin if earlier else None):
         return None
-    is_on_next = text.strip() and text in captured.scripts[before.path].line(before.line + 1).split()
-    return Origin(before.path, before.line + 1) if is_on_next else before
+    # A blank one comes from an escaped space, or from a quoted variable that is empty.
+    pattern = re.escape(text) if text.strip() else r"\\\s" if text else r"""(?<!\S)("\$\S+"|""|'')"""
+    lines = (
+        line for line in (before.line, before.line + 1) if re.search(pattern, captured.scripts[before.path].line(line))
+    )
+    return next((Origin(before.path, line) for line in lines), None)

@@ -17,16 +17,18 @@ class Origins:
     """Matches the arguments of one trainer call, in order."""
 
     def __init__(self, scripts: Mapping[Path, Script], steps: Iterable[Step]) -> None:
-        ran = {(step.origin.path, step.origin.line) for step in steps}
+        ran: dict[tuple[Path, int], str] = defaultdict(str)
+        for step in steps:
+            ran[step.origin.path, step.origin.line] += step.command
         self._words: dict[str, list[Word]] = defaultdict(list)
         self._used: set[Word] = set()
         for path, script in scripts.items():
-            has_run: dict[range, bool] = {}
+            commands: dict[range, str] = {}  # what ran on a statement's lines
             for key, words in script.words.items():
                 for word in words:
-                    if (lines := word.statement_lines) not in has_run:
-                        has_run[lines] = any((path, line) in ran for line in lines)
-                    if has_run[lines]:
+                    if (lines := word.statement_lines) not in commands:
+                        commands[lines] = "".join(ran.get((path, line), "") for line in lines)
+                    if key in commands[lines]:
                         self._words[key].append(word)
         self._templates = [word for key, words in self._words.items() if "$" in key for word in words]
 
@@ -35,7 +37,9 @@ class Origins:
         words = self._words.get(key, [])
         if not words and ".env_vars." in key:  # a function may build it from NAME=value
             words = self._words.get(key.rpartition(".")[2], [])
-        fitting = [word for word in words or self._templates if _could_give(word, argument)] or words
+        fitting = (
+            words if len(words) == 1 else [w for w in words or self._templates if _could_give(w, argument)] or words
+        )
         word = next((word for word in fitting if word not in self._used), fitting[-1] if fitting else None)
         if word:
             self._used.add(word)

@@ -5,9 +5,21 @@
 declare -A __verlkit_visits=()
 __verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_probed=''
 
-# Every opening of this path gives a new, empty record.
+# One line for each record, so that it is one write, which records of other processes cannot split.
 __verlkit_note() {
-    builtin printf '%s\0' "$1" "$__verlkit_stack" "${@:2}" >/verlkit/record
+    local __verlkit_record
+    builtin printf -v __verlkit_record '%s\37' "$1" "$__verlkit_stack" "$PWD" "${@:2}"
+    builtin printf '%s\n' "${__verlkit_record//$'\n'/$'\36'}" >&230
+}
+
+__verlkit_note_step() {
+    local IFS=' ' __verlkit_name __verlkit_set=''
+    if [[ $BASH_COMMAND == *[\$\(]* ]]; then
+        for __verlkit_name in ${BASH_COMMAND//[^A-Za-z0-9_]/ }; do
+            if [[ -v $__verlkit_name || -v ${__verlkit_name}[@] ]]; then __verlkit_set+=" $__verlkit_name"; fi
+        done
+    fi
+    __verlkit_note step "$BASH_COMMAND" "$__verlkit_nounset" "$1" "$__verlkit_set"
 }
 
 # Runs before each command. It fails when the loop around that command should be left.
@@ -38,10 +50,7 @@ __verlkit_step() {
     local __verlkit_count=$((${__verlkit_visits[$__verlkit_place]:-0} + 1))
     __verlkit_visits[$__verlkit_place]=$__verlkit_count
     if ((__verlkit_count == 1)); then
-        {
-            builtin printf '%s\0' step "$__verlkit_stack" "$BASH_COMMAND" "$PWD" "$__verlkit_nounset" "$1"
-            builtin compgen -v
-        } >/verlkit/record
+        __verlkit_note_step "$1"
     elif ((__verlkit_count > __verlkit_limit)); then
         ((__verlkit_count > __verlkit_limit + 1)) || __verlkit_note loop
         return 1
@@ -74,4 +83,4 @@ exit() {
 
 builtin set -o functrace
 # The last argument keeps the script's own value of $_.
-builtin trap '{ __verlkit_step $# "$_" || builtin break; } 2>/dev/null' DEBUG
+builtin trap '__verlkit_step $# "$_" || builtin break 2>/dev/null' DEBUG

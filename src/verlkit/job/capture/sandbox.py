@@ -9,7 +9,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NoReturn, Protocol
 
@@ -24,13 +24,17 @@ LIMITS = {
     resource.RLIMIT_CPU: MAX_SECONDS,  # ends a busy loop even if this process is killed
 }
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-ALIVE_DESCRIPTOR = 201  # every confined process inherits it; above the numbers that scripts choose
+# Every confined process inherits these. They are above the numbers that scripts choose.
+RECORDS_DESCRIPTOR, ALIVE_DESCRIPTOR = 230, 231
 PAGE = 4096
 AT_FDCWD = -100
 
 
 class World(Protocol):
     """What the confined processes see in place of the real one."""
+
+    output: Path  # for standard output and standard error
+    records: Path  # for RECORDS_DESCRIPTOR
 
     def file_to_write(self, pid: int, path: str) -> Path: ...
 
@@ -45,9 +49,7 @@ class LimitError(Exception):
     """The command was ended before it had finished."""
 
 
-def run_confined(
-    command: Sequence[str], environment: Mapping[str, str], directory: Path, output: Path, world: World
-) -> int:
+def run_confined(command: Sequence[str], environment: Mapping[str, str], directory: Path, world: World) -> int:
     """Returns the exit status, once the command and everything that it started have ended."""
     the_filter()
     with ExitStack() as cleanup:
@@ -57,7 +59,7 @@ def run_confined(
         adopt_orphans(True)
         cleanup.callback(adopt_orphans, False)
         if (leader := os.fork()) == 0:
-            _become(command, environment, directory, output, theirs, held)
+            _become(command, environment, directory, world, theirs, held)
         try:
             os.close(held)
             theirs.close()
@@ -75,7 +77,7 @@ def _become(
     command: Sequence[str],
     environment: Mapping[str, str],
     directory: Path,
-    output: Path,
+    world: World,
     channel: socket.socket,
     held: int,
 ) -> NoReturn:
@@ -83,12 +85,13 @@ def _become(
         os.setsid()  # no terminal, and a process group that the filter lets nothing leave
         os.chdir(directory)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+        os.dup2(os.open(world.output, os.O_WRONLY | os.O_APPEND), 1)
         os.dup2(1, 2)
         for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
             if int(name) > 2:
                 with suppress(OSError):  # the listing's own descriptor
                     os.set_inheritable(int(name), False)
+        os.dup2(os.open(world.records, os.O_WRONLY | os.O_APPEND), RECORDS_DESCRIPTOR)
         os.dup2(held, ALIVE_DESCRIPTOR)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores these two, and that is inherited
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
@@ -137,10 +140,8 @@ def _supervise(listener: int, alive: int, world: World) -> None:
         except (FileNotFoundError, ProcessLookupError):
             continue  # a signal took the request back
         except OSError as error:
-            if error.errno not in (errno.EIO, errno.ENOSPC):  # reading a process that has just died
+            if error.errno != errno.EIO:  # reading a process that has just died
                 raise NoConfinementError(f"supervising it failed: {error.strerror}") from error
-            if error.errno == errno.ENOSPC:
-                raise
     raise LimitError(f"it is still running after {MAX_SECONDS} s")
 
 
@@ -148,7 +149,7 @@ def _answer_open(request: Request, world: World) -> None:
     folder, address, flags, *_ = request.arguments if request.name == "openat" else (AT_FDCWD, *request.arguments)
     if flags & os.O_CLOEXEC and not flags & WRITING:
         return request.proceed()  # libraries and locales, which are most of the requests
-    with _Memory(request.pid) as memory:
+    with closing(_Memory(request.pid)) as memory:
         path = memory.string(address)
     if not path.startswith("/"):
         base = "cwd" if folder & 0xFFFFFFFF == AT_FDCWD & 0xFFFFFFFF else f"fd/{folder}"
@@ -165,7 +166,7 @@ def _answer_open(request: Request, world: World) -> None:
 
 
 def _answer_exec(request: Request, world: World) -> None:
-    with _Memory(request.pid) as memory:
+    with closing(_Memory(request.pid)) as memory:
         path = memory.string(request.arguments[0])
         words, variables = (list(memory.strings(address)) for address in request.arguments[1:3])
     environment = {name: value for name, _, value in (variable.partition("=") for variable in variables)}
@@ -181,10 +182,7 @@ class _Memory:
     def __init__(self, pid: int) -> None:
         self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
 
-    def __enter__(self) -> "_Memory":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def string(self, address: int) -> str:

@@ -9,64 +9,60 @@ from pathlib import Path
 
 from verlkit.job.capture import programs
 from verlkit.job.capture.ray_job import parse_submission
+from verlkit.job.capture.records import Records
 from verlkit.job.capture.sandbox import LimitError, run_confined
 from verlkit.job.capture.script import Script
-from verlkit.job.capture.trace import Call, Step, Submission, Trace, TrainerCall
-from verlkit.job.launch import Origin
+from verlkit.job.capture.trace import Call, Submission, Trace, TrainerCall
 from verlkit.specs.devices import Device
 
-MAX_FILES = 30_000
+MAX_FILES = 10_000
 MAX_OUTPUT = 1 << 20
-RECORD = "/verlkit/record"
 ABSENT = "/verlkit/absent/"
 PRIVATE = "__verlkit_"
 PRELUDE = str(Path(__file__).with_name("prelude.bash"))
+OWN_VARIABLES = {"BASH_ENV": PRELUDE, "VERLKIT_CAPTURE": "1", "LC_MESSAGES": "C", "LANGUAGE": "C"}
 # They would make bash run other code first, or behave unlike a fresh one.
 NOT_INHERITED = re.compile(r"BASH_ENV|ENV|SHELLOPTS|BASHOPTS|POSIXLY_CORRECT|BASH_XTRACEFD|BASH_FUNC_.*|LD_PRELOAD")
 
 
 class Stage:
-    def __init__(self, scratch: Path, bash: str, device: Device, environment: Mapping[str, str]) -> None:
-        self.scratch, self.bash, self.device = scratch, bash, device
+    def __init__(
+        self, scratch: Path, script: Script, bash: str, device: Device, environment: Mapping[str, str]
+    ) -> None:
+        self.scratch, self.script, self.bash, self.device = scratch, script, bash, device
         self.caller = {name: value for name, value in environment.items() if not NOT_INHERITED.fullmatch(name)}
+        self.output, self.records, self._tools = scratch / "output", scratch / "records", scratch / "bin"
         self.trace = Trace()
+        self._reader = Records(self.records, script.path, self.trace)
         self._numbers = count()
-        self._written: dict[str, Path] = {}
-        self._records: list[Path] = []
-        self._missing: list[tuple[str, int]] = []  # with the number of records before it
-        self._stand_ins: dict[int, tuple[str, Path]] = {}
+        self._written: dict[str, Path] = {}  # the script's name for a file -> the scratch file
+        self._stand_ins: dict[
+            int, tuple[str, Path]
+        ] = {}  # process -> the program that it was refused, and its stand-in
         self._running: dict[int, str] = {}
-        self._sources: dict[str, Path | None] = {}
         self._submissions: list[Submission] = []
         self._ray_start: Call | None = None
-        self._tools = scratch / "bin"
-        self._own = {"BASH_ENV": PRELUDE, "VERLKIT_CAPTURE": "1", "LC_MESSAGES": "C", "LANGUAGE": "C"}
 
-    def run(self, script: Script, arguments: list[str], directory: Path) -> Trace:
+    def run(self, arguments: list[str], directory: Path) -> Trace:
         self._tools.mkdir()
-        for name in (*programs.INSTALLED, programs.DEVICE_TOOLS.get(self.device.kind, "python")):
-            (self._tools / name).touch(0o700)
-        path, output = os.path.normpath(script.path.absolute()), self._new_file()
-        self._sources[path] = script.path
-        self.file_to_write(0, path).write_bytes(script.content)  # with its line ends mended
+        tools = (*programs.INSTALLED, programs.DEVICE_TOOLS.get(self.device.kind, "python"))
+        for file in (self.output, self.records, *(self._tools / name for name in tools)):
+            file.touch(0o700)
+        path = os.path.normpath(self.script.path.absolute())
+        self.file_to_write(0, path).write_bytes(self.script.content)  # with its line ends mended
         search_path = f"{self.caller.get('PATH', os.defpath)}:{self._tools}"
-        environment = self.caller | self._own | {"PATH": search_path, "PWD": str(directory)}
+        environment = self.caller | OWN_VARIABLES | {"PATH": search_path, "PWD": str(directory)}
         try:
-            self.trace.status = run_confined([self.bash, path, *arguments], environment, directory, output, self)
+            self.trace.status = run_confined([self.bash, path, *arguments], environment, directory, self)
         except LimitError as error:
             self.trace.ended_because = str(error)
-        with output.open("rb") as stream:
-            stream.seek(max(output.stat().st_size - MAX_OUTPUT, 0))
-            self.trace.output = stream.read().decode(errors="replace")
-        self._read_records()
+        self.trace.output = self.output.read_bytes()[-MAX_OUTPUT:].decode(errors="replace")
+        self._reader.catch_up()
         return self.trace
 
     def file_to_write(self, pid: int, path: str) -> Path:
         if path == os.devnull:
             return Path(path)
-        if path == RECORD:
-            self._records.append(self._new_file())
-            return self._records[-1]
         if path.startswith(("/dev/", "/proc/")):
             return self._new_file()
         if path not in self._written:
@@ -79,7 +75,7 @@ class Stage:
             return stand_in
         if path not in self._written and not os.path.lexists(path):
             if (reader := self._running.get(pid, "bash")) == "bash":
-                self._missing.append((path, len(self._records)))
+                self._reader.note_missing(path)
             else:
                 self.trace.doubtful_commands.add(reader)
         return self._written.get(path)
@@ -152,7 +148,7 @@ class Stage:
             **(self._ray_start.environment if self._ray_start else self.caller),
             **{name: str(value) for name, value in (job.variables or {}).items()},
             **inherited,
-            **self._own,
+            **OWN_VARIABLES,
             f"{PRIVATE}job": str(len(self._submissions) - 1),
         }
         command = ["env", "-i", *map("=".join, variables.items()), self.bash, "-c", shlex.join(job.entrypoint)]
@@ -175,62 +171,20 @@ class Stage:
             return stream.read(limit)
 
     def _call(self, words: list[str], environment: dict[str, str], directory: Path) -> Call:
-        stack, functions = self._frames(environment.get(f"{PRIVATE}stack", ""), directory)
+        self._reader.catch_up()
+        stack, functions = self._reader.frames(environment.get(f"{PRIVATE}stack", ""), directory)
         visible = {
             name: value
             for name, value in environment.items()
-            if not name.startswith(PRIVATE) and name != "_" and value != self._own.get(name)
+            if not name.startswith(PRIVATE) and name != "_" and value != OWN_VARIABLES.get(name)
         }
-        visible |= {name: self.caller[name] for name in self._own if name in self.caller and name not in visible}
+        visible |= {name: self.caller[name] for name in OWN_VARIABLES if name in self.caller and name not in visible}
         if "PATH" in visible:
             visible["PATH"] = visible["PATH"].replace(f":{self._tools}", "")
         pipefail = "pipefail" in environment.get(f"{PRIVATE}options", "")
         return Call(tuple(words), visible, directory, stack, functions, pipefail)
 
-    def _frames(self, stack: str, directory: Path | None) -> tuple[tuple[Origin, ...], tuple[str, ...]]:
-        origins, functions = [], []
-        for line, function, source in re.findall(r"^(\d+) (\S*) (.+)$", stack, re.MULTILINE):
-            if source not in self._sources and directory:
-                # A relative name is relative to where the shell stood when it first ran a line of that file.
-                folder = next((step[3] for step in map(self._fields, self._records) if _is_in(step, source)), directory)
-                path = Path(os.path.normpath(Path(folder, source)))
-                self._sources[source] = self._sources.get(str(path), path if path.is_file() else None)
-            if known := self._sources.get(source):
-                origins.append(Origin(known, max(int(line), 1)))
-            functions.append(function)
-        return tuple(origins), tuple(name for name in functions if name not in ("main", "source"))
-
-    def _fields(self, record: Path) -> list[str]:
-        return os.fsdecode(record.read_bytes()).split("\0") if record.exists() else []
-
-    def _read_records(self) -> None:
-        trace = self.trace
-        latest: list[Step | None] = [None]  # after each record
-        for fields in map(self._fields, self._records):
-            step = latest[-1]
-            match fields:
-                case ["step", stack, command, folder, nounset, positionals, variables]:
-                    if origins := self._frames(stack, Path(folder))[0]:
-                        step = Step(origins[0], command, frozenset(variables.split()), int(positionals), bool(nounset))
-                        trace.steps.append(step)
-                case ["folder", stack, folder, _]:
-                    trace.missing_folders[folder] = next(iter(self._frames(stack, None)[0]), None)
-                case ["guard", stack, _]:
-                    trace.passed_guards += self._frames(stack, None)[0][-1:]
-                case ["loop", stack, _]:
-                    trace.cut_loops += self._frames(stack, None)[0][:1]
-            latest.append(step)
-        for path, position in self._missing:
-            if (step := latest[position]) and re.match(
-                r"(?:\S+=\S* )*(?:source|\.|bash|sh|\S+\.sh\W*)(?: |$)", step.command
-            ):
-                trace.missing_scripts.setdefault(path, step.origin)
-
     def _new_file(self) -> Path:
         if (number := next(self._numbers)) > MAX_FILES:
-            raise LimitError(f"it runs more than {MAX_FILES:,} different commands")
+            raise LimitError(f"it writes more than {MAX_FILES:,} files")
         return self.scratch / str(number)
-
-
-def _is_in(fields: list[str], source: str) -> bool:
-    return fields[:1] == ["step"] and len(fields) > 3 and fields[1].partition("\n")[0].endswith(f" {source}")

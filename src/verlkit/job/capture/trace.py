@@ -13,7 +13,7 @@ class Step:
 
     origin: Origin
     command: str
-    variables: frozenset[str]  # those that were set
+    variables: frozenset[str]  # those named in it that were set
     positionals: int
     nounset: bool
 
@@ -61,8 +61,8 @@ class Trace:
     trainers: list[TrainerCall] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)  # all the others
     doubtful_commands: set[str] = field(default_factory=set)  # programs and functions whose output is not the real one
-    missing_scripts: dict[str, Origin | None] = field(default_factory=dict)  # to be sourced or run
-    missing_folders: dict[str, Origin | None] = field(default_factory=dict)
+    missing_scripts: list[str] = field(default_factory=list)  # to be sourced or run
+    missing_folders: set[str] = field(default_factory=set)
     passed_guards: list[Origin] = field(default_factory=list)
     cut_loops: list[Origin] = field(default_factory=list)
     output: str = ""

@@ -72,16 +72,15 @@ def apply_override(override: Override, resolver: Resolver) -> Override:
             raise _Refused("present", str(present))
         return replace(override, detached=_update(path, deepcopy(override.value), bool(override.prefix), resolver))
     except _Refused as refused:
+        sections = (".".join(path[:depth]) for depth in range(1, len(path)))
+        follower = next((key for key in sections if is_interpolation(raw_value(resolver.tree, key))), None)
+        if follower and refused.refusal != "shape":
+            return replace(override, refusal="inherited", detached=follower)
         return replace(override, refusal=refused.refusal, detail=refused.detail)
 
 
 def _select(path: KeyPath, resolver: Resolver) -> Any:
     try:
-        for depth in range(1, len(path)):
-            parent = raw_value(resolver.tree, ".".join(path[:depth]))
-            parent = resolver.select(path[:depth]) if is_interpolation(parent) else parent
-            if not (parent is None or parent is ABSENT or isinstance(parent, dict | list)):
-                raise _Refused("shape", f"{'.'.join(path[:depth])} is a single value, not a section")
         value = raw_value(resolver.tree, ".".join(path))
         value = value if isinstance(value, dict | list) else resolver.select(path)
     except InterpolationError as error:

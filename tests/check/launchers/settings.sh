@@ -1,0 +1,12 @@
+SETTINGS=(
+    algorithm.adv_estimator=grpo
+    data.train_batch_size=128
+    actor_rollout_ref.model.path=Qwen/Qwen3-0.6B
+    actor_rollout_ref.actor.ppo_mini_batch_size=32
+    actor_rollout_ref.actor.use_dynamic_bsz=True
+    actor_rollout_ref.rollout.name=vllm
+    actor_rollout_ref.rollout.n=8
+    trainer.logger=console
+    trainer.save_freq=20
+    trainer.default_local_dir=/cluster-absent/checkpoints
+)
