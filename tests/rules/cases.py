@@ -13,6 +13,7 @@ FLAGS = "+OTC.account_for_embedding_in_pipeline_split=True +OTC.account_for_loss
 ASYNC = f"{FSDP} trainer.v1.trainer_mode=separate_async rollout.nnodes=1 rollout.checkpoint_engine.backend=nccl"
 OVERLONG = "+reward.reward_kwargs.overlong_buffer_cfg={enable:True,len:512,penalty_factor:1.0}"
 DAPO = f"{FSDP} reward.reward_manager.name=dapo {OVERLONG}"
+NO_SLEEP = "+rollout.enable_sleep_mode=False rollout.free_cache_engine=False"
 DYNAMIC_CP = f"{MEGATRON} actor.megatron.dynamic_context_parallel=True"
 
 CASES = [
@@ -112,7 +113,10 @@ CASES = [
     (f"{FSDP} +VLLM.swap_space=null +VLLM.disable_mm_preprocessor_cache=False +VLLM.async-scheduling=True", ""),
     (f"{FSDP} +VLLM.swap_space=0", "vllm-flag"),
     (f"{MOE} +VLLM.enable_expert_parallel=True", "vllm-layout-flag:warning"),
+    (f"{FSDP} +VLLM.compilation_config='{{level:0}}'", "vllm-flag"),
     # Names
+    (f"{FSDP} rollout.agent.default_agent_loop=tool_agent rollout.multi_turn.format=qwen", "registered-name"),
+    (f"{FSDP} actor.fsdp_config.model_dtype=bfloat", "allowed-values"),
     (f"{FSDP} rollout.name=null", "rollout-engine"),
     (f"{FSDP} rollout.name=hf", "registered-name"),
     (f"{FSDP} algorithm.adv_estimator=GRPO", "registered-name"),
@@ -207,7 +211,8 @@ CASES = [
     (f"{FSDP} {OVERLONG}", "trainer-ignores:warning"),
     # Ascend
     (f"{FSDP} +ENV.PYTORCH_NPU_ALLOC_CONF=expandable_segments:True", "npu-allocator"),
-    (f"{FSDP} +ENV.PYTORCH_NPU_ALLOC_CONF=expandable_segments:True +rollout.enable_sleep_mode=False", ""),
+    (f"{FSDP} +ENV.PYTORCH_NPU_ALLOC_CONF=expandable_segments:True {NO_SLEEP}", ""),
+    (f"{FSDP} +rollout.enable_sleep_mode=False", "trainer-ignores:warning"),
     (f"{FSDP} +ENV.TASK_QUEUE_ENABLE='2'", "npu-graph-capture"),
     (f"{FSDP} +ENV.TASK_QUEUE_ENABLE='2' +ENV.VLLM_ASCEND_TASK_QUEUE_ENABLE='1'", ""),
     (f"{FSDP} +ENV.TASK_QUEUE_ENABLE='2' rollout.enforce_eager=True", ""),

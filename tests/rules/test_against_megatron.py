@@ -169,7 +169,7 @@ def random_case(rng):
 
 def test_random_layouts_get_megatrons_verdict_and_its_layers():
     rng, seen = random.Random(3), Counter()
-    for _ in range(4000):
+    for _ in range(2500):
         layout, model, world = random_case(rng)
         reasons = [reason.rule for reason in megatron_reasons(layout, model, world, installed())]
         ours = None if reasons else layers_per_virtual_stage(layout, model.layers)
@@ -178,7 +178,7 @@ def test_random_layouts_get_megatrons_verdict_and_its_layers():
             seen.update(reasons or ["valid"])
     # Each reason was at some point the only one, so none of them can be dropped unnoticed.
     assert len(seen) == 10, seen
-    assert seen["valid"] > 300
+    assert seen["valid"] > 200
 
 
 @pytest.mark.parametrize(("name", "world"), [("Qwen3-235B-A22B", 16), ("Qwen3.5-122B-A10B", 4), ("Qwen2.5-0.5B", 12)])

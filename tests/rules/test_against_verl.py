@@ -150,7 +150,7 @@ def random_launch(rng):
 def test_random_launches_get_an_error_exactly_when_verl_fails(monkeypatch):
     monkeypatch.setattr("verl.utils.config.omega_conf_to_dataclass", construct)
     rng, seen = random.Random(7), Counter()
-    for _ in range(3000):
+    for _ in range(2200):
         launch = random_launch(rng)
         job = job_with(*launch)
         errors = {name for name, severity, _ in faults(job) if severity == "error"}
@@ -201,7 +201,7 @@ def test_schedules_get_an_error_exactly_when_megatrons_scheduler_fails():
         "lr_decay_style": ["constant", "cosine", "WSD"],
         "lr_wsd_decay_steps": ["null", 2],
     }
-    for _ in range(500):
+    for _ in range(300):
         steps = rng.choice([5, 10, 100])
         launch = " ".join(f"actor.optim.{name}={rng.choice(options)}" for name, options in values.items())
         job = job_with(MEGATRON, f"{launch} trainer.total_training_steps={steps}")

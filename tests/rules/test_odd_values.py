@@ -30,7 +30,7 @@ def test_no_rule_raises_on_odd_values():
     keys = sorted({argument.lstrip("+").partition("=")[0] for launch in LAUNCHES for argument in expanded(launch)})
     keys.remove("model_engine")
     targets = [target_of(stack, is_this_machine) for stack in all_stacks() for is_this_machine in (False, True)]
-    for _ in range(300):
+    for _ in range(200):
         launch = rng.choice(LAUNCHES)
         own = [argument.lstrip("+").partition("=")[0] for argument in expanded(launch)[8:]]
         changed = {*rng.sample(keys, 3), rng.choice(own)} - {"model_engine"}

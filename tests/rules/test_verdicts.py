@@ -76,6 +76,7 @@ def test_every_rule_has_a_unique_kebab_case_name_and_a_reference_entry():
     [
         (f"{FSDP} global_profiler.tool=npu global_profiler.steps=[1]", "profiling"),
         (FSDP, "weight-bucket"),
+        (FSDP, "default-logger"),
         (f"{FSDP} trainer.experiment_name=gsm8k", "shared-checkpoint-folder"),
         (f"{MOE} +OTC.moe_aux_loss_coeff=0.01", "engine-ignores"),
     ],

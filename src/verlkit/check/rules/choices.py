@@ -55,6 +55,7 @@ def _engine_choices(job: Job, target: Target) -> Iterator[Choice]:
     for role in job.roles:
         if isinstance(role.layout, FsdpLayout):
             yield f"{role.section}.strategy", ["fsdp", "fsdp2", "fsdp_turbo"], ()
+            yield f"{role.layout_section}.model_dtype", [*OPTIMIZER_DTYPES, "fp16", "float16", "16"], ()
             if role.update:
                 yield f"{role.section}.optim.lr_scheduler_type", ["constant", "cosine"], ()
                 yield f"{role.section}.optim.warmup_style", ["constant", "cosine"], ()
@@ -119,6 +120,10 @@ def _registries(job: Job) -> Iterator[tuple[str, str]]:
         yield "reward.reward_manager.name", "reward_managers"
     if job.uses_v1_trainer:
         yield "trainer.v1.trainer_mode", "trainer_modes"
+    if not job.config.get(f"{ROLLOUT}.agent.agent_loop_config_path"):
+        yield f"{ROLLOUT}.agent.default_agent_loop", "agent_loops"
+    if job.config.get(f"{ROLLOUT}.agent.default_agent_loop") == "tool_agent":
+        yield f"{ROLLOUT}.multi_turn.format", "tool_parsers"
     if not job.config.get(f"{ROLLOUT}.checkpoint_engine.custom_backend_module"):
         yield f"{ROLLOUT}.checkpoint_engine.backend", "checkpoint_engines"
 

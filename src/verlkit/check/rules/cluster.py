@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from verlkit.check.faults import fault, is_given, number, settings, variable_fault
+from verlkit.check.faults import entries, fault, is_given, number, settings, variable_fault
 from verlkit.check.rule import Fault, Severity, Target, rule
 from verlkit.check.rules.algorithm import REWARD_MODEL, has_colocated_reward_model
 from verlkit.job.keys import DEVICES_PER_NODE, NODES, PROMPTS, mini_batch_key
@@ -43,8 +43,8 @@ def impossible_size(job: Job, target: Target) -> Iterator[Fault]:
 def visible_devices(job: Job, target: Target) -> Iterator[Fault]:
     """Fewer devices are made visible than `trainer.n_gpus_per_node` asks for.
 
-    A Ray that the trainer starts counts only the visible ones. A cluster that was started earlier has its own list, so
-    there this is reported for information. The variable of another vendor is a warning.
+    A Ray that the trainer starts counts only the visible ones. An earlier cluster may have its own list,
+    so there this is a warning, or information when `RAY_ADDRESS` names it. Another vendor's variable is a warning.
 
     Wrong: `ASCEND_RT_VISIBLE_DEVICES=0,1,2,3` with the default of 8 devices. Right: add `trainer.n_gpus_per_node=4`.
     """
@@ -57,7 +57,9 @@ def visible_devices(job: Job, target: Target) -> Iterator[Fault]:
         if (count := len({device.strip() for device in listed.split(",")} - {"", "-1"})) < wanted:
             message = f"{name}={listed} shows {count} devices, and {DEVICES_PER_NODE}={wanted} asks for more"
             fix = f"List {wanted} devices" + (f", or set {DEVICES_PER_NODE}={count}." if count else ".")
-            severity: Severity | None = "info" if not job.launch.starts_own_ray else None if is_ours else "warning"
+            severity: Severity = "error" if is_ours and job.launch.starts_own_ray else "warning"
+            if job.launch.environment.get("RAY_ADDRESS"):
+                severity = "info"
             yield Fault(message, fix, (DEVICES_PER_NODE,), name, job.launch.variable_origins.get(name), severity)
 
 
@@ -108,3 +110,15 @@ def profiling(job: Job, target: Target) -> Iterator[Fault]:
         yield fault(
             job, "profiled steps take several times as long", "Leave them out of throughput figures.", steps, tool
         )
+
+
+@rule("default-logger", "info")
+def default_logger(job: Job, target: Target) -> Iterator[Fault]:
+    """`trainer.logger` is left at its default, which includes wandb.
+
+    Without the package, a login and a network, the run stops when the loggers start, after every model has loaded.
+    """
+    key = "trainer.logger"
+    is_set_up = any(name.startswith("WANDB_") for name in job.worker_variables)
+    if not is_given(job, key) and "wandb" in entries(job, key) and not is_set_up:
+        yield fault(job, "the default loggers need a wandb login", f"Set {key}=console unless you use wandb.", key)

@@ -120,6 +120,7 @@ def trainer_ignores(job: Job, target: Target) -> Iterator[Fault]:
     | `critic.model.path` with no critic | Only gae or `critic.enable=True` trains one |
     | `overlong_buffer_cfg` | Only the dapo reward manager reads it |
     | `rollout_is`, `rollout_rs` | They need `rollout.calculate_log_probs` |
+    | `rollout.free_cache_engine` | It needs `enable_sleep_mode` |
     | `val_kwargs.do_sample` or `.n` at the default temperature of 0 | Every sample is the greedy one (information) |
     | `trainer.ray_wait_register_center_timeout` | Only the legacy trainer reads it (information) |
     """
@@ -139,6 +140,12 @@ def trainer_ignores(job: Job, target: Target) -> Iterator[Fault]:
         if config.get(key) and not config.get(log_probs := f"{ROLLOUT}.calculate_log_probs"):
             message = "nothing is corrected without the rollout's log-probabilities"
             yield fault(job, message, f"Set {log_probs}=True.", key, log_probs)
+    if (
+        config.get(key := f"{ROLLOUT}.free_cache_engine")
+        and config.get(sleep := f"{ROLLOUT}.enable_sleep_mode") is False
+    ):
+        message = "the rollout is put to sleep, and can give nothing back without sleep mode"
+        yield fault(job, message, f"Set {key}=False, or remove {sleep}.", sleep, key)
     validation, temperature = section(job, f"{ROLLOUT}.val_kwargs"), f"{ROLLOUT}.val_kwargs.temperature"
     if number(job, temperature) == 0 and (validation.get("do_sample") or validation.get("n") not in (None, 1)):
         key = f"{ROLLOUT}.val_kwargs.{'do_sample' if validation.get('do_sample') else 'n'}"

@@ -44,17 +44,14 @@ def _script_lines(job: Job, key: str) -> tuple[list[str], int]:
 def _varies(job: Job, key: str) -> bool:
     """Whether the key's word in the script, or a variable that it reads, comes from the clock or from chance."""
     lines, line = _script_lines(job, key)
-    words = (
-        re.findall(rf"{re.escape(key)}=(.*?)(?=\s+\W*\w+\.[\w.]+=|\s+[\d&]?[>|#]|$)", "".join(lines[line - 1 : line]))
-        if lines
-        else []
-    )
+    rest = "".join(lines[line - 1 : line]).partition(f"{key}=")[2]
+    # The word ends at the next override, redirection, pipe or comment.
+    words = [re.split(r"""\s[+"']*\w+\.[\w.]+=|\s[\d&]?[>|#]""", rest)[0], job.config.given[key].text]
     assigned: dict[str, str] = {}
     for text in lines[:line]:
         if match := re.match(r"\s*(?:(?:export|local|readonly|declare)\s+)?(\w+)=(.*?)(?:\s#.*)?$", text):
             # A later assignment replaces an earlier one, unless it reads it.
             assigned[match[1]] = match[2] + (assigned.get(match[1], "") if match[1] in match[2] else "")
-    words.append(job.config.given[key].text)
     while words:
         if VARYING.search(word := words.pop()):
             return True

@@ -31,7 +31,7 @@ def json_flag(job: Job, name: str) -> Mapping[str, Any]:
 
 @rule("vllm-flag")
 def vllm_flag(job: Job, target: Target) -> Iterator[Fault | Skipped]:
-    """A key of `engine_kwargs.vllm` is not a flag of the stack's `vllm serve`.
+    """A key of `engine_kwargs.vllm` is not a flag of the stack's `vllm serve`, or holds broken JSON.
 
     The server exits when it starts, after the training models have loaded. verl drops a key whose value is null, false
     or an empty list, so these do no harm.
@@ -43,6 +43,10 @@ def vllm_flag(job: Job, target: Target) -> Iterator[Fault | Skipped]:
     }
     if job.rollout.engine != "vllm" or not given:
         return
+    for name in ("compilation_config", "additional_config"):
+        if isinstance(text := given.get(name), str) and text.strip() not in ("", "{}") and not json_flag(job, name):
+            fix = f"Give its entries as keys of their own, as in +{VLLM_FLAGS}.{name}.NAME=VALUE."
+            yield fault(job, f"{name} is not a JSON object", fix, f"{VLLM_FLAGS}.{name}")
     if not (flags := accepted(target.stack, "vllm", "flags")):
         yield Skipped(
             f"vllm-flag: the stack {target.stack.name} names no version of vLLM to check {VLLM_FLAGS} against"
