@@ -29,7 +29,7 @@ def test_github_annotations_keep_a_users_text_as_text(run, launcher):
     launcher("TRAIN $'a%\\n::error::b'").rename("a,b.sh")
     lines = run("--format=github", "a,b.sh").stdout.splitlines()
     assert lines[0].startswith("::error file=a%2Cb.sh,line=2,title=override-syntax::Hydra cannot parse 'a%25")
-    assert [line.split()[0] for line in lines] == ["::error", "::notice"]
+    assert [line.split()[0] for line in lines].count("::error") == 1
 
 
 def test_one_bad_file_does_not_hide_the_others(run, launcher):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from verlkit.check.finding import Edit, MendableFault
 from verlkit.check.rule import Fault, Skipped, Target, rule
-from verlkit.job.compose.interpolation import ABSENT, raw_value
+from verlkit.job.compose.interpolation import ABSENT, followed_key, raw_value
 from verlkit.job.compose.overrides import leaves
 from verlkit.job.compose.suggestions import nearest_key
 from verlkit.job.config import Override
@@ -151,8 +151,7 @@ def inherited_section_replaced(job: Job, target: Target) -> Iterator[Fault]:
     for override in config.overrides:
         if not (section := override.detached):
             continue
-        followed = str(raw_value(config.composed.defaults, section)).removeprefix("${").removeprefix("oc.select:")
-        followed = followed.partition(",")[0].rstrip("}")
+        followed = followed_key(raw_value(config.composed.defaults, section)) or "another section"
         if override.refusal:
             original = followed + override.key.removeprefix(section)
             is_redundant = raw_value(config.tree, override.key) == override.value

@@ -84,7 +84,8 @@ def unexpanded_array(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
 
     Wrong: leaving an array out, or `$TRAINER`, which is only its first element. Right: `"${TRAINER[@]}"`.
     """
-    passed = {word.partition("=")[0] for call in (*capture.trace.calls, *capture.trainers) for word in call.words}
+    calls = (*capture.trace.calls, *(trainer.call for trainer in capture.trainers))
+    passed = {word.partition("=")[0] for call in calls for word in call.words}
     expanded = {
         text_of(node)
         for script in capture.scripts.values()

@@ -50,10 +50,6 @@ class TrainerCall:
     submission: Submission | None
     ray_start: Call | None  # the last one before it
 
-    @property
-    def words(self) -> tuple[str, ...]:
-        return self.call.words
-
 
 @dataclass
 class Trace:

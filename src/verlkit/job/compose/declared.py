@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from verlkit.job.compose.interpolation import ABSENT, MISSING, is_interpolation, raw_value
+from verlkit.job.compose.interpolation import ABSENT, MISSING, followed_key, is_interpolation, raw_value
 from verlkit.job.release.verl import Verl
 
 Kinds = frozenset[str]  # of "bool", "int", "float", "str", "list", "dict" and "null"
@@ -44,15 +44,17 @@ def declared_kinds(key: str, defaults: Mapping[str, Any], verl: Verl) -> Kinds:
     section, _, name = key.rpartition(".")
     default = raw_value(defaults, key)
     kinds = set() if default is ABSENT or default == MISSING or is_interpolation(default) else {kind_of(default)}
+    if is_interpolation(default) and default.endswith("null}"):
+        kinds.add("null")
     if (owner := dataclass_at(defaults, section, verl)) and name in owner[1]:
         outer = re.sub(r"\b(?!Optional|Union)(\w+)\[.*\]", r"\1", owner[1][name])
         words = set(re.findall(r"\w+", outer)) - {"Union"}
         if not words <= ANNOTATIONS.keys():
             return frozenset()
         kinds |= {ANNOTATIONS[word] for word in words}
-    elif is_interpolation(default) and (followed := re.match(r"\$\{(?:oc\.select:)?(\w[\w.]*)[,}]", default)):
-        is_plain = not is_interpolation(raw_value(defaults, followed[1]))
-        return declared_kinds(followed[1], defaults, verl) if is_plain else frozenset()
+    elif followed := followed_key(default):
+        is_plain = not is_interpolation(raw_value(defaults, followed))
+        return declared_kinds(followed, defaults, verl) if is_plain else frozenset()
     elif kinds == {"int"} and not key.startswith(("trainer.", "data.", "actor_rollout_ref.")):
         kinds = {"float"}  # YAML writes a coefficient of 0.0 as 0
     return frozenset() if kinds <= {"null"} else frozenset(kinds)

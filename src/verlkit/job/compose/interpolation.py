@@ -115,6 +115,12 @@ def is_interpolation(value: Any) -> bool:
     return isinstance(value, str) and "${" in value
 
 
+def followed_key(value: Any) -> str | None:
+    """The key whose value this is, as in `${key}` or `${oc.select:key,default}`."""
+    match = re.fullmatch(r"\$\{(?:oc\.select:)?(\w[\w.]*)(?:,.*)?\}", value) if isinstance(value, str) else None
+    return match[1] if match else None
+
+
 def child(node: Any, part: str) -> Any:
     if isinstance(node, dict):
         return node.get(part, ABSENT)

@@ -17,6 +17,7 @@ from verlkit.job.compose.interpolation import (
     KeyPath,
     Resolver,
     child,
+    followed_key,
     is_interpolation,
     raw_value,
 )
@@ -94,8 +95,11 @@ def _delete(override: Override, path: KeyPath, resolver: Resolver) -> None:
         raise _Refused("shape", "there is nothing to delete")
     if override.value is not None and override.value != value:
         raise _Refused("shape", f"its value is {value}, not {override.value}")
-    if isinstance(parent, dict):
-        del parent[path[-1]]
+    if followed := followed_key(parent):
+        parent = raw_value(resolver.tree, followed)
+    if not isinstance(parent, dict):
+        raise _Refused("shape", "only a key of a section can be deleted")
+    del parent[path[-1]]
 
 
 def _update(path: KeyPath, value: Any, may_add: bool, resolver: Resolver) -> str | None:

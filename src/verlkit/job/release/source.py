@@ -26,6 +26,7 @@ _WORTH_PARSING = re.compile(
     ),
     re.MULTILINE,
 )
+_OTHER_TRAINERS = re.compile(r"sft|rm_dataset|main_eval|main_generation")
 # `owner.name`, `owner.get("name")`, `owner["name"]` or `getattr(owner, "name")`, also after `.get("owner", {})`.
 _LOOKUP = re.compile(r"""\b(\w+)(?=(?:["'][^()\n]{0,8}\))?(?:\.get\(\s*["']|\[["']|, ["']|\.)(\w+))""")
 
@@ -37,7 +38,7 @@ def read_source(package: Path) -> dict[str, Any]:
     for path in sorted(package.rglob("*.py")):
         text = path.read_text(encoding="utf-8", errors="replace")
         place = path.relative_to(package).as_posix()
-        for owner, name in set(_LOOKUP.findall(text)):
+        for owner, name in () if _OTHER_TRAINERS.search(place) else set(_LOOKUP.findall(text)):
             # A data set is handed the `data` section as its `config`.
             is_data = owner == "config" and place.startswith("utils/dataset/")
             lookups["data" if is_data else owner.removesuffix("_config").removesuffix("_cfg")].add(name)
