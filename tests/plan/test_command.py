@@ -118,6 +118,11 @@ def test_bad_input_names_its_cause(words, cause):
     assert result.exit_code == 2 and cause in result.output
 
 
+def test_a_config_that_cannot_be_used_names_the_field(launcher, tmp_path):
+    result = plan(launcher, "--model", model_folder(tmp_path, REAL_CONFIGS["Qwen3-8B"] | {"hidden_size": "4096"}))
+    assert result.exit_code == 1 and "hidden_size is '4096'" in result.output
+
+
 @pytest.mark.parametrize("recipe", all_recipes(), ids=lambda recipe: recipe.name)
 def test_each_recipe_fits_its_own_hardware(recipe):
     assert plan_json(recipe.launcher, "--top", 1)["current"]["fits"]

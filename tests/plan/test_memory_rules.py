@@ -12,6 +12,7 @@ ONE_STAGE_EACH = (
     MEGATRON + OFFLOAD + RECOMPUTE + "trainer.n_gpus_per_node=4 {megatron}.pipeline_model_parallel_size=4 "
     "{rollout}.tensor_model_parallel_size=4 +{megatron}.override_ddp_config.grad_reduce_in_fp32=False "
 )
+FIXED_SIZE = "{actor}.use_dynamic_bsz=False {actor}.ppo_micro_batch_size_per_gpu="
 PARTLY_ON_CPU = "+{optimizer}.optimizer_cpu_offload=True +{optimizer}.optimizer_offload_fraction=0.4"
 
 
@@ -46,6 +47,9 @@ def verdicts(*launch):
         (("Qwen3-8B", "{rollout}.gpu_memory_utilization=0.1"), [("rollout", "error")]),
         (("Qwen3-8B", "{rollout}.gpu_memory_utilization=0.19"), [("rollout", "warning")]),
         (("Qwen3-8B", TP2 + OFFLOAD + "{actor}.ppo_max_token_len_per_gpu=32768"), [("tight", "warning")]),
+        (("Qwen3-8B", FIXED_SIZE + "16"), []),
+        (("Qwen3-8B", FIXED_SIZE + "16 {model}.use_remove_padding=False"), [("tight", "warning")]),
+        (("Qwen3-8B", FIXED_SIZE + "32"), [("tight", "warning")]),
         (("Qwen3-30B-A3B", ONE_STAGE_EACH), [("training", "error")]),
         (("Qwen3-30B-A3B", ONE_STAGE_EACH + PARTLY_ON_CPU), [("tight", "warning")]),
         (("Qwen3-30B-A3B", ONE_STAGE_EACH + PARTLY_ON_CPU, "H100"), [("training", "error")]),
@@ -84,6 +88,8 @@ def test_a_model_that_is_only_approximated_gets_no_error(tmp_path, change):
         ("/models/unheard-of", ""),
         ("Qwen3-8B", MEGATRON + "{megatron}.tensor_model_parallel_size=3"),
         ("Qwen3-8B", "trainer.nnodes=0"),
+        ("Qwen3-8B", "{rollout}.gpu_memory_utilization=inf"),
+        ("Qwen3-8B", "+{model}.override_config.num_hidden_layers=2000000000"),
         ("Qwen3-0.6B", MEGATRON + "{megatron}.use_megatron_fsdp=True"),
     ],
 )

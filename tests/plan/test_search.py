@@ -48,6 +48,7 @@ BY_ENGINE = {
     MEGATRON: [
         OFFLOAD,
         RECOMPUTE,
+        "{transformer}.recompute_granularity=full {transformer}.recompute_method=sometimes",
         "{transformer}.recompute_granularity=selective {transformer}.recompute_method=null "
         "{transformer}.recompute_num_layers=null",
         "{megatron}.pipeline_model_parallel_size=5 +{transformer}.account_for_loss_in_pipeline_split=True",

@@ -53,7 +53,7 @@ def _optimizer(member: Member, layout: MegatronLayout, stage: Stage, world: int)
         moments = FP32 * (1 + stage.vocabulary_parameters.dense_per_rank(layout.tp) / max(local, 1))
     master = FP32 if settings.weight_bytes < FP32 else 0
     narrow = FP32 if settings.gradient_bytes < FP32 else 0
-    if not (fraction := min(max(layout.cpu_optimizer_fraction, 0), 1)):
+    if not (fraction := layout.cpu_optimizer_fraction):
         return OptimizerState(shard * (master + moments), 0, 0, 0 if settings.precision_aware else shard * narrow)
     kept = shard * (1 - fraction)
     host = shard * fraction * (FP32 + moments + FP32)  # master weights, moments and a pinned gradient

@@ -83,10 +83,8 @@ class Search:
                 heappush(queue, (choice.cost.total, order, choice))
 
     def anything_fits(self) -> bool:
-        leanest = (Tuning(on_cpu=level) for level in self.levels)
-        return any(
-            self._rollout_for(tuned(self.base, layout, tuning)) for tuning in leanest for layout in self._layouts()
-        )
+        tunings = [Tuning(on_cpu=level) for level in reversed(self.levels)]  # the host may be what is short
+        return any(self._rollout_for(tuned(self.base, layout, one)) for layout in self._layouts() for one in tunings)
 
     def rollouts_beside(self, workload: Workload) -> list[RolloutOption]:
         """Every rollout layout that fits beside this trainer, cheapest first, each with its best share."""
@@ -99,7 +97,9 @@ class Search:
         own = self.base.rollout.memory_share
         for layout in rollout_choices(self.base):
             sized = engine_memory(self.base, layout)
-            for share in {*MEMORY_SHARES, *([own] if 0 < own <= USABLE_SHARE else [])}:
+            if engine_on_host(self.base, sized) > self.host_limit:
+                continue
+            for share in {*MEMORY_SHARES, *([own] if own <= USABLE_SHARE else [])}:
                 engine = sized._replace(share=share * self.base.capacity)
                 if engine.needed <= USABLE_SHARE * engine.share:
                     rollout = replace(layout, memory_share=share)

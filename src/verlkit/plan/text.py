@@ -76,7 +76,7 @@ def _alternatives(plan: Plan) -> Iterator[str]:
             plan, f"The smallest cluster is {words.cluster_size(plan.smallest.workload)}:", plan.smallest
         )
     elif not (plan.current and plan.current.estimate.fits):
-        yield f"Nor is there one for up to {MAX_DEVICES:,} devices: shorten the sequences, or change the batch sizes."
+        yield f"Nor is there one for up to {MAX_DEVICES:,} devices: see the lengths, batch sizes and host memory."
 
 
 def _lines(plan: Plan) -> Iterator[str]:

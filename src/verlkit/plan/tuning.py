@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from verlkit.job.batching import batch_reasons, samples_per_rank
-from verlkit.job.layout import fsdp_layouts, megatron_layouts, rollout_layouts, training_reasons
+from verlkit.job.layout import fsdp_layouts, megatron_layouts, megatron_reasons, rollout_layouts, training_reasons
 from verlkit.job.view import FsdpLayout, MegatronLayout, MicroBatching, Rollout
 from verlkit.plan.workload import Layout, Member, Workload
 from verlkit.specs.models import ModelShape
@@ -27,12 +27,25 @@ def _splits_evenly(model: ModelShape, tp: int) -> bool:
     return model.vocab_size % tp == 0 and not (model.vision and model.vision.heads % tp)
 
 
+def keeps_sequences_whole(actor: Member) -> bool:
+    """Under CP, Megatron-Bridge gives vision models a per-token loss, which verl refuses without packing."""
+    layout = actor.layout
+    return (
+        isinstance(layout, MegatronLayout)
+        and layout.cp == 1
+        and bool(actor.model.vision)
+        and not actor.role.remove_padding
+    )
+
+
 def training_layouts(workload: Workload) -> Iterator[Layout]:
     """Those that are valid for every model. Tensor parallelism stays inside a node."""
     actor, world, node = workload.actor, workload.cluster.world, workload.cluster.devices_per_node
     base, model = actor.layout, actor.model
     layouts: Iterator[Layout]
     if isinstance(base, MegatronLayout):
+        if any(reason.rule == "recompute" for reason in megatron_reasons(base, None, world, workload.megatron_version)):
+            base = replace(base, recompute_granularity=None)
         base = replace(base, distributed_optimizer=base.distributed_optimizer or not actor.settings.muon)
         layouts = (
             layout if model.experts or base.etp else replace(layout, etp=None)
@@ -49,8 +62,8 @@ def training_layouts(workload: Workload) -> Iterator[Layout]:
             if layout.ulysses == 1 or all(member.role.remove_padding for member in workload.members)
         )
     most_shards = max(workload.batches.sequence_length // MIN_SHARD_TOKENS, 1)
-    if model.vision and not actor.role.remove_padding and base.sequence_shards == 1:
-        most_shards = 1  # under CP, Megatron-Bridge gives these a per-token loss, which verl refuses unpacked
+    if keeps_sequences_whole(actor):
+        most_shards = 1
     others = {member.model for member in workload.members} - {model}
     for layout in layouts:
         if layout.sequence_shards <= most_shards and not any(

@@ -8,6 +8,7 @@ from verlkit.job.batching import padded_samples, samples_per_rank, steps_per_epo
 from verlkit.job.view import MegatronLayout, MicroBatching, Rollout
 from verlkit.plan import parameters
 from verlkit.plan.estimate import USABLE_SHARE, Phase
+from verlkit.plan.tuning import keeps_sequences_whole
 from verlkit.plan.usage import GIB, Usage, gib
 from verlkit.plan.workload import Workload
 from verlkit.specs.models import ModelShape
@@ -126,6 +127,8 @@ def assumptions(workload: Workload) -> Iterator[str]:
         yield "Experts get equal numbers of tokens. An uneven router raises the peak of the busiest rank."
     if model.vision:
         yield "The whole prompt is image tokens, and the vision tower is trained."
+    if keeps_sequences_whole(workload.actor):
+        yield "Unpacked, this model may refuse CP. The search tries it only if context_parallel_size is above 1."
     if not workload.engine.shares_devices:
         yield "The rollout engine has devices of its own, of the same kind."
     elif workload.rollout.sleeps:

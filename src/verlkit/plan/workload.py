@@ -18,7 +18,8 @@ from verlkit.plan.settings import Settings, dtype_bytes, read_settings
 from verlkit.plan.stages import Stage, build_stages
 from verlkit.plan.usage import BF16, GIB
 from verlkit.specs.devices import Device
-from verlkit.specs.models import MAX_LAYERS, ModelShape
+from verlkit.specs.model_configs import config_on_disk
+from verlkit.specs.models import MAX_LAYERS, ModelShape, shape_from_config
 from verlkit.specs.stacks import Stack
 
 Layout = MegatronLayout | FsdpLayout
@@ -80,6 +81,7 @@ class Workload:
     engine: Engine
     megatron_version: Version
     doubts: tuple[str, ...] = ()  # why the figures are only approximate
+    fill: float = 1.0  # of the full length, for all but one of the samples that are packed together
 
     @property
     def actor(self) -> Member:
@@ -106,8 +108,13 @@ class Workload:
 
     def _pass(self, member: Member, micro: MicroBatching, samples: float) -> Pass:
         sequence = self.batches.sequence_length / member.layout.sequence_shards
-        everything = ceil(samples) * sequence
-        wanted = max(micro.tokens_per_device, sequence) if micro.dynamic else (micro.samples_per_device or 1) * sequence
+        fill = self.fill if member.role.remove_padding else 1
+
+        def tokens_of(count: int) -> float:
+            return sequence * (1 + (count - 1) * fill)
+
+        everything = tokens_of(max(ceil(samples), 1))
+        wanted = max(micro.tokens_per_device, sequence) if micro.dynamic else tokens_of(micro.samples_per_device or 1)
         tokens = min(wanted, everything)
         return Pass(tokens, everything / tokens)
 
@@ -120,6 +127,10 @@ def workload_of(job: Job, device: Device, stack: Stack | None = None) -> Workloa
         raise VerlkitError(
             f"the launcher sets {', '.join(unknown)} from something that is not here: give {unknown[0]}=N"
         )
+    if not 0 < (share := job.rollout.memory_share) <= 1:
+        raise VerlkitError(
+            f"{rollout_key(job.config, 'gpu_memory_utilization')} is {share:g}, not above 0 and at most 1"
+        )
     version = (stack and stack.version("megatron-core")) or MEGATRON_0_18
     members = tuple(_member(job, role, device) for role in job.roles)
     doubts = tuple(dict.fromkeys(_doubts(job, members)))
@@ -129,8 +140,10 @@ def workload_of(job: Job, device: Device, stack: Stack | None = None) -> Workloa
 def _member(job: Job, role: Role, device: Device) -> Member:
     if role.model is None:
         key = f"{role.model_section}.path"
+        if (config := config_on_disk(path := str(job.config.get(key)), job.launch.directory)) is not None:
+            shape_from_config(path, config)  # raises, naming the field that it cannot use
         raise VerlkitError(
-            f"the shape of the {role.name} is unknown: {job.config.get(key)} has no config.json of a decoder here, "
+            f"the shape of the {role.name} is unknown: {path} has no config.json here, "
             f"and no built-in model has that name. Set {key} to a folder that holds the model's config.json"
         )
     if role.model.layers > MAX_LAYERS:
@@ -138,6 +151,8 @@ def _member(job: Job, role: Role, device: Device) -> Member:
     if role.layout is None:
         engine = job.config.get(f"{role.section}.strategy")
         raise VerlkitError(f"the planner knows Megatron and FSDP, and the {role.name} uses {engine}")
+    if isinstance(role.layout, MegatronLayout) and not 0 <= (fraction := role.layout.cpu_optimizer_fraction) <= 1:
+        raise VerlkitError(f"the {role.name}'s optimizer_offload_fraction is {fraction:g}, not between 0 and 1")
     return Member(role, role.model, role.layout, read_settings(job, role, device.kind))
 
 

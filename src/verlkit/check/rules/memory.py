@@ -1,6 +1,7 @@
 """What cannot fit a device, and what may not. The planner computes the figures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 
 from verlkit.check.rule import Fault, Skipped, Target, rule
@@ -17,6 +18,7 @@ from verlkit.plan.words import parts_of
 from verlkit.plan.workload import Workload, workload_of
 
 SEE_PLAN = "`verlkit plan` lists layouts that fit. For other hardware, pass --device."
+LIKELY_FILL = 0.5
 ENGINES_WITH_A_SHARE = ("vllm", "sglang", "trtllm")
 
 
@@ -77,15 +79,18 @@ def rollout_memory(job: Job, target: Target) -> Iterator[Fault]:
 def tight_memory(job: Job, target: Target) -> Iterator[Fault]:
     """The estimated peak, with every sequence at its full length, should leave 5% of the device free.
 
-    Such a job may run for as long as responses stay short, and run out of memory when they grow.
+    Such a job may run for as long as responses stay short, and run out of memory when they grow. Packed samples are
+    seldom all long, so there is a warning only if the peak is too high even with all but one at half their length.
     """
     workload = _workload(job, target)
     if not workload or workload.doubts or any(workload.reasons()):
         return
-    result = estimate(workload)
-    phase = result.peak
-    if phase.total <= USABLE_SHARE * workload.capacity or _hopeless_phase(result):
+    if estimate(replace(workload, fill=LIKELY_FILL)).peak.total <= USABLE_SHARE * workload.capacity:
         return
+    result = estimate(workload)
+    if _hopeless_phase(result):
+        return
+    phase = result.peak
     if phase.engine.total and (result.engine.needed > result.engine.share or not _has_share(job)):
         return  # rollout-memory speaks of the first, and the second has no share to count
     message = (
@@ -103,7 +108,7 @@ def _workload(job: Job, target: Target) -> Workload | None:
 
 
 def _has_share(job: Job) -> bool:
-    return job.rollout.engine in ENGINES_WITH_A_SHARE and 0 < job.rollout.memory_share <= 1
+    return job.rollout.engine in ENGINES_WITH_A_SHARE
 
 
 def _fault(workload: Workload, message: str, fix: str, at_fault: tuple[str, ...], *, certain: bool = True) -> Fault:
