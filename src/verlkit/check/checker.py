@@ -10,7 +10,7 @@ from verlkit.check.registry import all_rules
 from verlkit.check.rule import JOB_RULES, Fault, Rule, Skipped, Target
 from verlkit.check.rules.continuations import as_meant
 from verlkit.check.script_rule import FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
-from verlkit.check.secrets import Secrets
+from verlkit.job.secrets import Secrets
 from verlkit.check.suppression import suppressions
 from verlkit.errors import InputError, VerlkitError
 from verlkit.job.capture.launcher import MAX_LAUNCHES, Capture, capture
