@@ -12,6 +12,7 @@ _TEXT_SIZES = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
+    "initializer_range": 0.1,  # about 1 / sqrt(hidden size); with the usual 0.02 it learns three times slower
 }
 _SIZES_WHERE_PRESENT = {
     "head_dim": 32,

@@ -90,7 +90,7 @@ def _use_materials(edits: Edits, materials: Materials) -> None:
 def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
     edits.switch_off("needs an accelerator", _NEEDS_AN_ACCELERATOR)
     edits.drop("needs an accelerator", rf"^ray_kwargs\.(?!ray_init\.runtime_env\.env_vars)|^{RAY_VARIABLES}\.({ACCELERATOR_VARIABLES})$")
-    edits.force("needs an accelerator", {f"{ROLLOUT}.checkpoint_engine.backend": "naive"})
+    edits.force("needs an accelerator", {"trainer.device": "cpu", f"{ROLLOUT}.checkpoint_engine.backend": "naive"})
     if edits.job.config.get("trainer.v1.trainer_mode") == "separate_async":
         edits.force("needs separate rollout devices", {"trainer.v1.trainer_mode": "sync", f"{ROLLOUT}.nnodes": 0})
     reason = "a rehearsal keeps to its own folder"

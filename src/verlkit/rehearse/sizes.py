@@ -9,7 +9,7 @@ from verlkit.rehearse.edits import Edits
 from verlkit.rehearse.materials import Materials
 
 STEPS = 3
-MINIATURE_LEARNING_RATE = 3e-3
+MINIATURE_LEARNING_RATE = 1.5e-3
 _TOKENS_PER_MICRO_BATCH = 1024
 _BYTES_PER_TOKEN = 6  # a real tokenizer's tokens average about 4
 _REASON = "sizes"

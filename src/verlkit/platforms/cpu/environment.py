@@ -4,6 +4,7 @@ WORKER_VARIABLES = {
     "VERL_PLATFORM": "cpu",
     "VERL_USE_EXTERNAL_MODULES": __package__,
     "OMP_NUM_THREADS": "1",  # the ranks share the cores, and a thread pool would not survive a fork
+    "TQ_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "TORCHDYNAMO_DISABLE": "1",
     "HF_HUB_OFFLINE": "1",

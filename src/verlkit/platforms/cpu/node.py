@@ -18,6 +18,8 @@ _RAY_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_worker_prestart": "0",  # prestarted workers would not come from the fork server
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # else any other program on the machine starves the workers
+    "RAY_task_events_report_interval_ms": "0",  # only the dashboard reads these
     "RAY_enable_metrics_collection": "0",
 }
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}

@@ -1,5 +1,6 @@
 """megatron-core calls `torch.cuda` directly; these shims send each such call to the CPU."""
 
+import queue
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -7,6 +8,7 @@ from functools import cache, wraps
 from typing import Any
 
 import torch
+from megatron.core.dist_checkpointing.strategies import filesystem_async
 from megatron.core.tensor_parallel import random as parallel_random
 
 from verlkit.platforms.base import do_nothing
@@ -30,9 +32,10 @@ def _redirect_streams() -> None:
 
 def _redirect_random_state() -> None:
     """Megatron keeps a generator state for each parallel group, and checkpoints them."""
-    torch.cuda.manual_seed = torch.default_generator.manual_seed
-    torch.cuda.get_rng_state = parallel_random._get_cuda_rng_state = lambda *_, **__: torch.get_rng_state()
-    torch.cuda.set_rng_state = parallel_random._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
+    device = torch.Generator()
+    torch.cuda.manual_seed = device.manual_seed
+    torch.cuda.get_rng_state = parallel_random._get_cuda_rng_state = lambda *_, **__: device.get_state()
+    torch.cuda.set_rng_state = parallel_random._set_cuda_rng_state = lambda state, *_, **__: device.set_state(state)
 
 
 def _never_on_cuda(create: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,9 +65,15 @@ def _report_cuda_type_names() -> None:
     torch.Tensor.type = type_for_megatron
 
 
+def _save_without_a_helper_process() -> None:
+    """Megatron spawns a process to hold this queue, which only an asynchronous save needs; it imports torch anew."""
+    filesystem_async._results_queue = queue.Queue()
+
+
 @cache
 def redirect_to_cpu() -> None:
     _redirect_streams()
     _redirect_random_state()
     _redirect_allocation()
     _report_cuda_type_names()
+    _save_without_a_helper_process()
