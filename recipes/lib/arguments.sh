@@ -35,6 +35,12 @@ hydra_path() {
     if [[ $path =~ ^[A-Za-z0-9_./-]+$ ]]; then printf '%s' "$path"; else hydra_text "$path"; fi
 }
 
+hydra_paths() {
+    local path list=''
+    for path in "$@"; do list+=,$(hydra_path "$path"); done
+    printf '[%s]' "${list#,}"
+}
+
 # worker_env NAME=VALUE...: for this shell and, as strings, for Ray's workers. The caller's own value wins.
 worker_env() {
     local pair name

@@ -13,6 +13,7 @@ open_log() {
     mkdir -p -- "$launch_record" "$RUN_DIR/logs"
     local nodes per_node steps show=cat
     nodes=$(setting trainer.nnodes) per_node=$(setting trainer.n_gpus_per_node) steps=$(setting trainer.total_training_steps)
+    [[ $steps != null ]] || steps=
     [[ $nodes$per_node =~ ^[0-9]+$ ]] || nodes=0 per_node=0
     echo "verlkit launch: format=1 recipe=${recipe_name// /_} device=$DEVICE devices=$((nodes * per_node))${steps:+ steps=$steps}" \
         >"$attempt_log"

@@ -16,8 +16,9 @@ check_knobs() {
     require_knobs "$count" 'a whole number above 0' \
         NNODES NPUS_PER_NODE GCUS_PER_NODE TP PP CP EP ETP ULYSSES ROLLOUT_TP ROLLOUT_DP ROLLOUT_N \
         TRAIN_BATCH_SIZE MINI_BATCH_SIZE MICRO_BATCH_SIZE MAX_PROMPT_LENGTH MAX_RESPONSE_LENGTH MAX_TOKENS_PER_DEVICE \
-        TOTAL_TRAINING_STEPS TOTAL_EPOCHS KEEP_CHECKPOINTS FIRST_STAGE_LAYERS LAST_STAGE_LAYERS \
+        TOTAL_EPOCHS KEEP_CHECKPOINTS FIRST_STAGE_LAYERS LAST_STAGE_LAYERS \
         STALL_SECONDS JOIN_SECONDS RAY_PORT
+    require_knobs "null|$count" 'a whole number above 0, or null for no limit but the epochs' TOTAL_TRAINING_STEPS
     require_knobs "0|$count" 'a whole number' NODE_RANK MAX_RESTARTS
     require_knobs "-1|0|$count" 'a whole number of steps, or -1 for never' SAVE_FREQ TEST_FREQ
     require_knobs '(0|[1-9][0-9]*)(\.[0-9]*)?([eE]-?[0-9]+)?|\.[0-9]+' 'a number such as 0.5 or 1e-6' LR ROLLOUT_MEMORY

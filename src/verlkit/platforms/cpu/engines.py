@@ -4,8 +4,11 @@ import logging
 from typing import Any
 
 import torch
+from transformers import AttentionInterface
 from verl.workers import engine
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
+
+from verlkit.platforms.cpu.attention import ulysses_attention
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +21,9 @@ class _Fsdp2OnCpu(engine.FSDPEngine):
 
     def _build_module(self) -> Any:
         model = super()._build_module()
+        if self.ulysses_sequence_parallel_size > 1:
+            AttentionInterface.register("verlkit_ulysses", ulysses_attention)
+            model.set_attn_implementation("verlkit_ulysses")
         for name, module in model.named_modules():
             if name.endswith("visual.patch_embed"):
                 _log_first_image(module)

@@ -8,8 +8,8 @@ from megatron.core import parallel_state
 from megatron.core.models.backends import LocalSpecProvider
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec
 from megatron.core.transformer.moe import moe_utils, token_dispatcher
-from torch.distributed.nn.functional import all_gather
-from torch.nn.functional import scaled_dot_product_attention
+
+from verlkit.platforms.cpu.attention import attend
 
 
 class CausalAttention(torch.nn.Module):
@@ -28,18 +28,13 @@ class CausalAttention(torch.nn.Module):
         return self._attend(query[:, None], key[:, None], value[:, None], bounds)[:, 0]
 
     def _attend(self, query: Any, key: Any, value: Any, bounds: Any) -> Any:
-        key_places = query_places = torch.arange(len(query))
         if self.shards > 1:
             group = parallel_state.get_context_parallel_group()
-            key, value = torch.cat(all_gather(torch.stack([key, value]), group), dim=1)
             places = [places_of_shard(bounds, shard, self.shards) for shard in range(self.shards)]
-            key_places, query_places = torch.cat(places), places[group.rank()]
-        sequence_starts = bounds[torch.bucketize(query_places, bounds, right=True) - 1]
-        visible = (sequence_starts[:, None] <= key_places) & (key_places <= query_places[:, None])
-        # CPUs without BF16 instructions are many times slower in it.
-        by_head = (tensor.float().permute(1, 2, 0, 3) for tensor in (query, key, value))
-        mixed = scaled_dot_product_attention(*by_head, attn_mask=visible, scale=self.scale, enable_gqa=True)
-        return mixed.permute(2, 0, 1, 3).flatten(2).to(query.dtype)
+        else:
+            group, places = None, [torch.arange(len(query))]
+        query, key, value = (tensor.permute(1, 2, 0, 3) for tensor in (query, key, value))
+        return attend(query, key, value, places, bounds, group, self.scale).permute(2, 0, 1, 3).flatten(2)
 
 
 def places_of_shard(bounds: Any, shard: int, shards: int) -> Any:
