@@ -120,7 +120,7 @@ def _reported_tables(runs: Sequence[Reported]) -> list[str]:
             "reported",
             run.hardware,
             str(run.steps),
-            " to ".join(f"{value:.4f}" for value in run.reward) if run.reward else UNKNOWN,
+            " to ".join(map(str, run.reward)) if run.reward else UNKNOWN,
             f"{run.throughput}" + (f" ({run.throughput_basis})" if run.throughput_basis else ""),
             f"{run.step_seconds}",
         )
