@@ -108,7 +108,9 @@ def test_proposals_without_a_launcher_are_whole_commands(model, engine, device_n
 
 
 def test_the_ranking_is_by_the_cost_model_and_lists_each_layout_once():
-    choices = list(Search(workload("Qwen3-30B-A3B", MEGATRON + "trainer.nnodes=2")).ranked())
+    search = Search(workload("Qwen3-30B-A3B", MEGATRON + "trainer.nnodes=2"))
+    choices = search.ranked()
+    assert search.ranked(5) == choices[:5]
     costs = [choice.cost.total for choice in choices]
     layouts = [choice.workload.actor.layout for choice in choices]
     assert costs == sorted(costs)
@@ -118,7 +120,7 @@ def test_the_ranking_is_by_the_cost_model_and_lists_each_layout_once():
 
 
 def test_a_small_model_needs_no_parallelism_and_no_recomputation():
-    layout = next(Search(workload("Qwen3-0.6B", MEGATRON)).ranked()).workload.actor.layout
+    layout = Search(workload("Qwen3-0.6B", MEGATRON)).ranked(1)[0].workload.actor.layout
     assert (layout.tp, layout.pp, layout.cp, layout.recompute_granularity, layout.param_offload) == (
         1,
         1,
@@ -129,20 +131,20 @@ def test_a_small_model_needs_no_parallelism_and_no_recomputation():
 
 
 def test_experts_are_kept_inside_a_node_when_they_can_be():
-    layout = next(Search(workload("Qwen3-235B-A22B", MEGATRON + "trainer.nnodes=8")).ranked()).workload.actor.layout
+    layout = Search(workload("Qwen3-235B-A22B", MEGATRON + "trainer.nnodes=8")).ranked(1)[0].workload.actor.layout
     assert layout.ep * layout.expert_tp <= 8
 
 
 def test_proposals_respect_host_memory():
     job_235b = workload("Qwen3-235B-A22B", MEGATRON + "trainer.nnodes=8")
-    assert estimate(next(Search(job_235b, host_gib=640).ranked()).workload).host <= 640 * GIB
-    assert not list(Search(job_235b, host_gib=64).ranked())
+    assert estimate(Search(job_235b, host_gib=640).ranked(1)[0].workload).host <= 640 * GIB
+    assert not Search(job_235b, host_gib=64).ranked()
 
 
 def test_the_smallest_cluster_fits_and_no_smaller_one_does():
     small = workload("Qwen3-235B-A22B", MEGATRON)
     nodes = smallest_cluster(small).cluster.nodes
-    fitting = [n for n in range(1, nodes + 1) if next(Search(replace(small, cluster=Cluster(n, 8))).ranked(), None)]
+    fitting = [n for n in range(1, nodes + 1) if Search(replace(small, cluster=Cluster(n, 8))).ranked(1)]
     assert fitting == [nodes]
 
 

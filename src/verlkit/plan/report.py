@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from verlkit.errors import VerlkitError
@@ -89,7 +88,7 @@ def make_plan(
     def entries(search: Search, count: int | None) -> tuple[Entry, ...]:
         return tuple(
             Entry(estimate(choice.workload), choice.cost, _after(lead, overrides_for(job, choice.workload)))
-            for choice in islice(search.ranked(), count)
+            for choice in search.ranked(count)
         )
 
     current, reasons = None, []

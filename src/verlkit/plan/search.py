@@ -1,9 +1,11 @@
 """The layouts that fit, cheapest first, each with its cheapest memory settings."""
 
+from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from heapq import heapify, heappop, heappush
 from itertools import takewhile
+from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from verlkit.job.view import Cluster, MegatronLayout, Rollout
@@ -69,18 +71,16 @@ class Search:
             self._rollout_options(), key=lambda o: (o.cost, abs(o.rollout.memory_share - rollout.memory_share))
         )
 
-    def ranked(self) -> Iterator[Choice]:
-        """A layout waits in the queue under a bound on its cost, and is tuned only if it reaches the front."""
-        queue: list[tuple[float, int, Choice | Layout]] = [
-            (self._bound(layout), order, layout) for order, layout in enumerate(self._layouts())
-        ]
-        heapify(queue)
-        while queue:
-            _, order, entry = heappop(queue)
-            if isinstance(entry, Choice):
-                yield entry
-            elif choice := self._best(entry):
-                heappush(queue, (choice.cost.total, order, choice))
+    def ranked(self, top: int | None = None) -> list[Choice]:
+        """Layouts are tuned in the order of a bound on their cost, until no other can be among the `top`."""
+        found: list[Choice] = []
+        for bound, layout in sorted(((self._bound(one), one) for one in self._layouts()), key=itemgetter(0)):
+            to_beat = found[top - 1].cost.total if top and len(found) >= top else inf
+            if bound >= to_beat:
+                break
+            if choice := self._best(layout, to_beat):
+                insort(found, choice, key=lambda one: one.cost.total)
+        return found[:top]
 
     def anything_fits(self) -> bool:
         tunings = [Tuning(on_cpu=level) for level in reversed(self.levels)]  # the host may be what is short
@@ -124,14 +124,17 @@ class Search:
         least_bubble = cost.bubble / size / (2 if can_interleave(self.base, layout) else 1)
         return cost.total - cost.bubble + least_bubble + self.options[0].cost
 
-    def _best(self, layout: Layout) -> Choice | None:
+    def _best(self, layout: Layout, to_beat: float) -> Choice | None:
+        """Offload and VPP are settled last, for the cheapest of the other settings."""
         best: tuple[Tuning, Choice] | None = None
 
         def fits_or_is_dearer(tuning: Tuning) -> bool:
             nonlocal best
             workload = tuned(self.base, layout, tuning)
             cost = training_cost(workload)
-            if best and cost.total + self.options[0].cost >= best[1].cost.total:
+            least = cost.total + self.options[0].cost
+            # Against other layouts, allow for what dropping the offload and interleaving can still save.
+            if (best and least >= best[1].cost.total) or least - cost.offload - cost.bubble / 2 >= to_beat:
                 return True
             if not (option := self._rollout_for(workload)):
                 return False
