@@ -35,7 +35,7 @@ follow_log() {
 }
 
 record_launch() {
-    cp -- "${VERLKIT_REHEARSED_SCRIPT:-$0}" "$launch_record/run.sh"
+    cp -- "$0" "$launch_record/run.sh"
     (umask 077 && printf '%s\n' "${arguments[@]}" >"$launch_record/arguments.txt") # overrides may hold keys
     "$PYTHON" -c '
 import importlib.metadata, platform, re

@@ -16,7 +16,7 @@ from verlkit.rehearse.materials import Materials, find_materials, visible
 from verlkit.specs.models import shape_from_config
 
 # A knob in the environment was set for this run, so it stands as an override does.
-_KNOB_KEYS = {
+KNOB_KEYS = {
     "TRAIN_BATCH_SIZE": PROMPTS,
     "MINI_BATCH_SIZE": f"{ACTOR}.ppo_mini_batch_size",
     "ROLLOUT_N": RESPONSES,
@@ -123,7 +123,7 @@ def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1
     shape = job.actor.model if materials.model else shape_from_config("miniature", miniature_config(materials.architecture))
     if not shape:
         raise VerlkitError(f"{materials.model} has no config.json of a decoder model")
-    edits = Edits(job, {*chosen, *(key for knob, key in _KNOB_KEYS.items() if os.environ.get(knob))})
+    edits = Edits(job, {*chosen, *(key for knob, key in KNOB_KEYS.items() if os.environ.get(knob))})
     if isinstance(job.actor.layout, MegatronLayout):
         if reason := engine.why_not_megatron(job, shape):
             engine.switch_to_fsdp(edits, reason)

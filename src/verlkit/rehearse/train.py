@@ -1,5 +1,6 @@
 """Makes a rehearsal's materials and runs verl's own trainer on them, in one process that imports torch once."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from verlkit.platforms.cpu import node
 from verlkit.platforms.cpu.environment import WORKER_VARIABLES
 from verlkit.platforms.cpu.fork_server import WORKER_COMMAND
 from verlkit.rehearse.edits import hydra_value
+from verlkit.rehearse.handover import SCRIPT_VARIABLES
 from verlkit.rehearse.materials import Materials
 
 
@@ -52,7 +54,8 @@ def train(materials: Materials, arguments: Sequence[str]) -> None:
     overrides = [f"++ray_kwargs.ray_init.{name}={hydra_value(value)}" for name, value in ray_options.items()]
     overrides += [f"++{RAY_VARIABLES}.{name}='{value}'" for name, value in WORKER_VARIABLES.items()]
     # The workers are forked with their modules imported, too late for Ray to set what an import reads.
-    os.environ.update(job.worker_variables)
+    os.environ.update(job.worker_variables | json.loads(os.environ.get(SCRIPT_VARIABLES, "{}")))
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     with node.new_node(loopback_only=True) if own_ray else node.driver_only():
         _make(materials, job)
         sys.argv = ["main_ppo", *arguments, *overrides]

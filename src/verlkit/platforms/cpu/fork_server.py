@@ -58,7 +58,7 @@ def _become_worker(client: socket.socket) -> NoReturn:
     request = json.loads(client.makefile().readline())
     os.environ.update(request["environment"])
     os.chdir(request["directory"])
-    sys.path[:0] = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv = request["arguments"]
     threading.Thread(target=_end_with, args=(client,), daemon=True).start()
     try:

@@ -1,0 +1,42 @@
+"""`verlkit rehearse`: DEVICE=cpu for anyone's launcher."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from verlkit.errors import require_extra
+from verlkit.job.load import launch_from_script
+from verlkit.rehearse.handover import launcher_command, launcher_environment
+from verlkit.rehearse.sizes import STEPS
+
+
+@click.command()
+@click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("overrides", nargs=-1)
+@click.option("--steps", type=click.IntRange(1), help=f"Steps to train.  [default: at most {STEPS}]")
+@click.option("--run-dir", type=click.Path(file_okay=False, path_type=Path), envvar="RUN_DIR", help="[default: new, in runs/]")
+@click.option("--no-check", is_flag=True, help="Rehearse even if `verlkit check` finds errors at full size.")
+@click.option("--dry-run", is_flag=True, envvar="DRY_RUN", help="Print the miniature's arguments, and stop.")
+def command(
+    script: Path, overrides: tuple[str, ...], steps: int | None, run_dir: Path | None, no_check: bool, dry_run: bool
+) -> None:
+    """Train SCRIPT in miniature on the CPU, through real verl.
+
+    Your tokenizer, chat template, data and reward function are used where this machine has them, so that their faults
+    show here. The script itself is only read, as `verlkit check` reads it. OVERRIDES are not shrunk.
+    """
+    if not dry_run:
+        require_extra("cpu", "torch", "verl")
+    launch = launch_from_script(script)
+    if steps:
+        overrides += (f"trainer.total_training_steps={steps}",)
+    # A new folder each time: in an old one the finished run would be found, and nothing tried.
+    run_dir = run_dir or Path("runs") / time.strftime(f"rehearsal-%Y%m%d-%H%M%S-{os.getpid()}")
+    environment = launcher_environment(launch) | {"RUN_DIR": str(run_dir.resolve()), "PYTHON": sys.executable}
+    environment |= ({"PREFLIGHT": "0"} if no_check else {}) | ({"DRY_RUN": "1"} if dry_run else {})
+    words = launcher_command(script, launch, overrides)
+    os.chdir(launch.directory if launch.directory.is_dir() else Path.cwd())
+    os.execvpe(words[0], words, environment)
