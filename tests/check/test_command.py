@@ -1,6 +1,7 @@
 """Output, suppression, --fix, and input that is no launcher."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -142,10 +143,27 @@ def test_a_file_saved_on_windows_gives_the_same_arguments(check, launcher):
     assert check(path).rules == [("line-endings", "error"), ("line-endings", "warning")]
 
 
+def test_a_sourced_file_saved_on_windows_is_the_only_finding(check, launcher, tmp_path):
+    (tmp_path / "sizes.sh").write_bytes(b"N=1\r\n")
+    [finding] = check(launcher("source sizes.sh; TRAIN trainer.nnodes=$N")).problems
+    assert (finding["rule"], finding["path"]) == ("line-endings", "sizes.sh")
+
+
 def test_verl_by_path_or_version(check, run):
     for verl in (find_verl().package, find_verl().version):
         assert ("unknown-key", "error") in check("--verl", verl, "--", "trainer.nnode=1").rules
     assert "neither a version nor a folder" in run("--verl", "elsewhere", "--", "a=1").stderr
+
+
+def test_a_checkout_is_read_again_when_it_changes(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for part in ("trainer/config", "version"):
+        shutil.copytree(find_verl().package / part, tmp_path / "verl" / part)
+    shutil.copy(find_verl().package / "trainer/main_ppo.py", tmp_path / "verl/trainer")
+    assert ("unknown-key", "error") in check("--", "own=2").rules
+    with (tmp_path / "verl/trainer/config/ppo_trainer.yaml").open("a") as config:
+        config.write("\nown: 1\n")
+    assert ("unknown-key", "error") not in check("--", "own=2").rules
 
 
 def test_preflight_makes_missing_files_errors(check):

@@ -88,6 +88,10 @@ def test_a_script_that_never_ends_is_stopped_with_all_it_started(check, launcher
     assert psutil.Process().children(recursive=True) == children
 
 
+def test_runaway_recursion_is_named(check, launcher):
+    assert "nest deeper" in check(launcher("f() { f; }; f; TRAIN"))["reason"]
+
+
 def test_processes_are_limited(check, launcher, monkeypatch):
     monkeypatch.setattr(sandbox, "MAX_PROCESSES", 20)
     assert "more than 20 processes" in check(launcher("for i in {1..30}; do (:); done; TRAIN"))["reason"]

@@ -10,7 +10,6 @@ from verlkit.check.registry import all_rules
 from verlkit.check.rule import JOB_RULES, Fault, Rule, Skipped, Target
 from verlkit.check.rules.continuations import as_meant
 from verlkit.check.script_rule import FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
-from verlkit.job.secrets import Secrets
 from verlkit.check.suppression import suppressions
 from verlkit.errors import InputError, VerlkitError
 from verlkit.job.capture.launcher import MAX_LAUNCHES, Capture, capture
@@ -19,8 +18,10 @@ from verlkit.job.compose.interpolation import ABSENT, raw_value
 from verlkit.job.launch import Argument, Launch, Origin
 from verlkit.job.load import job_from_launch, launch_from_arguments
 from verlkit.job.release.verl import PINNED_VERSION, Verl
+from verlkit.job.secrets import Secrets
 from verlkit.job.view import Job
 
+TIMELESS_TOPICS = (".layout", ".memory")  # their rules are Megatron's or arithmetic, whatever the release of verl
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -42,7 +43,8 @@ def check_arguments(arguments: Sequence[str], settings: Settings) -> Report:
 def check_script(path: Path, arguments: Sequence[str], settings: Settings) -> Report:
     check = _Check(Report(str(path)), settings)
     try:
-        check.scripts[path] = Script.read(path)
+        check.scripts[path] = script = Script.read(path)
+        settings.secrets.learn_text("\n".join(script.lines))
         check.script(capture(path, settings.environment, arguments, settings.target.device))
     except VerlkitError as error:
         check.failed(error)
@@ -58,8 +60,7 @@ class _Check:
 
     def script(self, captured: Capture) -> None:
         self.scripts = captured.scripts
-        for call in (*captured.trace.calls, *(trainer.call for trainer in captured.trainers)):
-            self.settings.secrets.learn_variables(call.environment)
+        captured.teach(self.settings.secrets)
         launches = [as_meant(launch, captured) for launch in captured.launches]
         jobs = [job for launch in launches if (job := self.launch(launch))]
         for rule in SCRIPT_RULES:
@@ -84,6 +85,7 @@ class _Check:
                 "stood in for its own. Run the check where it is, or launch verl.trainer.main_ppo"
             )
         if not self.settings.verl.version.startswith(PINNED_VERSION):
+            job = replace(job, unusable={key: value for key, value in job.unusable.items() if key in job.config.given})
             self.report.skipped.append(
                 f"whatever differs in the code of verl {self.settings.verl.version}: keys and types follow that "
                 f"release, the other rules {PINNED_VERSION}"
@@ -115,8 +117,6 @@ class _Check:
 
     def finish(self) -> Report:
         report = self.report
-        for script in self.scripts.values():
-            self.settings.secrets.learn_text("\n".join(script.lines))
         comments = {path: list(suppressions(script)) for path, script in self.scripts.items()}
         findings = []
         for finding in dict.fromkeys(report.findings):
@@ -134,10 +134,11 @@ class _Check:
 
 
 def _is_about_another_release(fault: Fault, job: Job) -> bool:
-    """Whether the fault rests on a key that this verl does not have."""
-    if job.config.composed.verl.version.startswith(PINNED_VERSION):
+    """Whether the fault rests on a key that this verl lacks, or only on defaults, which suit their own release."""
+    if job.config.composed.verl.version.startswith(PINNED_VERSION) or not fault.keys:
         return False
-    return any(raw_value(job.config.tree, key) is ABSENT for key in fault.keys[:1])
+    is_default = not any(key in job.config.given for key in fault.keys)
+    return raw_value(job.config.tree, fault.keys[0]) is ABSENT or (is_default and not job.config.get("trainer.use_v1"))
 
 
 def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
@@ -147,6 +148,9 @@ def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
         rests_on_defaults = any(key not in job.config.given for key in fault.keys)
         if severity == "error" and job.config.composed.stands_in_for and rests_on_defaults:
             severity = "warning"  # the config that cannot be seen may have other defaults
+        is_before_v1 = raw_value(job.config.tree, "trainer.use_v1") is ABSENT
+        if severity == "error" and is_before_v1 and fault.keys and not rule.check.__module__.endswith(TIMELESS_TOPICS):
+            severity = "warning"
     edit = fault.edit if isinstance(fault, MendableFault) else None
     fix = fault.fix[:1].upper() + fault.fix[1:]
     return Finding(rule.name, severity, fault.message, fix, origin, source, edit)

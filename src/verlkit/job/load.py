@@ -33,7 +33,7 @@ def job_from_launch(launch: Launch, verl: Verl | None = None, *, strict: bool = 
     wrong += [
         config.given[key] for key in (*config.composed.mistyped, *config.composed.unresolved) if key in config.given
     ]
-    if strict and (texts := [argument.text for argument in wrong if not argument.unknown_because]):
+    if strict and (texts := [argument.text.partition("=")[0] for argument in wrong if not argument.unknown_because]):
         raise InputError(f"verl cannot use {', '.join(map(repr, texts))}; `verlkit check` says why")
     return build_job(launch, config)
 

@@ -1,15 +1,16 @@
-"""Keeping credentials, and terminal control codes, out of what a check prints."""
+"""Keeping credentials, and terminal control codes, out of what is printed about a launch."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 HIDDEN = "<secret>"
+LONG = 24
 MIN_LENGTH = 6  # shorter values are everywhere in ordinary text
 
 _NAME = (
     r"(?i:(?<!eos_)(?<!bos_)(?<!pad_)(?<!per_)(?<!stop_)token|(?:api|access|secret|private|auth|license)[_-]?key(?:_id)?"
     r"|secrets?|passw(?:or)?d|passphrase|credentials?|cookie|authorization|webhook(?:_url)?)"
-    r"|[A-Z]_(?:KEY|PASS|PWD|PAT|AK|SK|AUTH|DSN)"
+    r"|[A-Z](?<!PROMPT)(?<!IMAGE)(?<!VIDEO)(?<!_FN)(?<!RESPONSE)(?<!METRIC)_KEY|[A-Z]_(?:PASS|PWD|PAT|AK|SK|AUTH|DSN)"
 )
 _SECRET_NAME = re.compile(rf"(?:{_NAME})$|(?i:secret|password|_token_\d)")
 # `NAME=value`, `NAME: value` and `${NAME:-value}`, but not a value that is itself a variable.
@@ -26,10 +27,13 @@ class Secrets:
 
     def __init__(self) -> None:
         self._values: set[str] = set()
+        self._seen: set[tuple[str, str]] = set()
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
-        self._add(value for name, value in variables.items() if _SECRET_NAME.search(name))
-        self.learn_text("\n".join(variables.values()))
+        news = variables.items() - self._seen
+        self._seen |= news
+        self._add(value for name, value in news if _SECRET_NAME.search(name))
+        self.learn_text("\n".join(value for _, value in news))
 
     def learn_text(self, text: str) -> None:
         self._add(_ASSIGNED.findall(text))
@@ -45,6 +49,8 @@ class Secrets:
     def hide_values(self, text: str) -> str:
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, HIDDEN)
+            if len(value) > LONG and value[:LONG] in text:  # a message may have cut it short
+                text = re.sub(rf"{re.escape(value[:LONG])}[^\s'\"]*", HIDDEN, text)
         return text
 
     def hide(self, text: str) -> str:

@@ -141,7 +141,7 @@ def unexported_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault
         ):
             if any(re.match(rf"unset .*\b{name}\b", other.command) for other in capture.trace.steps):
                 continue
-            if DEVICE_VARIABLE.fullmatch(name) or not re.search(r"_(HOME|DIR|PATH|FILE|ID|TP|SIZE)$", name):
+            if DEVICE_VARIABLE.fullmatch(name) or not re.search(r"_(ADDRESS|HOME|DIR|PATH|FILE|ID|TP|SIZE)$", name):
                 message = f"{name} is assigned but not exported, so the trainer never sees it"
                 yield Fault(message, f"write export {name}=...", origin=step.origin)
 

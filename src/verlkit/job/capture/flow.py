@@ -76,14 +76,8 @@ class Flow:
         if "$" not in word and "`" not in word:
             return None
         key = word.partition("=")[0].strip("\"'")
-        names = set(re.findall(r"\w+", word.partition("=")[2] if "$" not in key else word))
-        doubts = (
-            doubt
-            for step, seen in self._reading
-            if key in step.command
-            for name, doubt in seen.items()
-            if name in names
-        )
+        names = re.findall(r"\w+", word.partition("=")[2] if "$" not in key else word)
+        doubts = (seen[name] for step, seen in self._reading for name in names if name in seen and key in step.command)
         return next(doubts, None) or self._doubtful_output(word)
 
     def is_doubtful(self, origin: Origin) -> bool:

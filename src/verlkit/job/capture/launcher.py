@@ -16,6 +16,7 @@ from verlkit.job.capture.script import Script
 from verlkit.job.capture.stage import Stage
 from verlkit.job.capture.trace import Trace, TrainerCall
 from verlkit.job.launch import Argument, Launch, Origin
+from verlkit.job.secrets import Secrets
 from verlkit.specs.devices import Device, find_device
 
 MAX_RUNS = 12
@@ -33,6 +34,7 @@ class ScriptSyntaxError(InputError):
 class Capture:
     script: Script
     scripts: dict[Path, Script]  # every file that ran
+    caller: Mapping[str, str]  # the environment that it was given
     directory: Path  # where it was started
     trace: Trace
     flow: Flow
@@ -52,10 +54,21 @@ class Capture:
             said = [line for line in trace.output.splitlines() if line.strip() and not line.startswith("+")]
             place = trace.steps[-1].origin
             reason = f"it exits with status {trace.status} at {place.path}:{place.line}, before it starts a trainer"
-            reason += f" ({said[-1][:300]})" if said else ""
+            reason += f" ({self._without_secrets(said[-1])[:300]})" if said else ""
         if trace.missing_scripts:
             reason += f"; it needs {', '.join(dict.fromkeys(trace.missing_scripts))}, which is not on this machine"
         return reason
+
+    def teach(self, secrets: Secrets) -> None:
+        calls = (*self.trace.calls, *(trainer.call for trainer in self.trainers))
+        for variables in (self.caller, *(call.environment for call in calls)):
+            secrets.learn_variables(variables)
+        for script in self.scripts.values():
+            secrets.learn_text("\n".join(script.lines))
+
+    def _without_secrets(self, text: str) -> str:
+        self.teach(secrets := Secrets())
+        return secrets.hide(text)
 
 
 def capture(
@@ -95,7 +108,7 @@ def capture(
             break
     ran = dict.fromkeys(step.origin.path for step in trace.steps)
     scripts = {path: script} | {other: Script.read(other) for other in ran if other != path}
-    captured = Capture(script, scripts, directory, trace, flow)
+    captured = Capture(script, scripts, caller, directory, trace, flow)
     captured.trainers = list({(call.module, call.arguments): call for call in trace.trainers}.values())
     captured.launches = [_launch(captured, call, list(arguments)) for call in captured.trainers[:MAX_LAUNCHES]]
     return captured

@@ -28,6 +28,10 @@ __verlkit_step() {
     # Failures and unset variables must not end the run: the cluster has files and variables that are not here.
     builtin set +eux
     [[ -n ${BASH_SOURCE[1]} && ${BASH_SOURCE[1]} != "$__verlkit_prelude" ]] || return 0
+    if ((${#FUNCNAME[@]} > 200)); then
+        builtin echo 'functions nest deeper than 200 levels' >&2
+        builtin exit 1
+    fi
     local __verlkit_frame __verlkit_limit=1000
     case $BASH_COMMAND in
     'command trap - DEBUG'*) return 0 ;;

@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from verlkit.errors import VerlkitError
 from verlkit.job.capture import programs
 from verlkit.job.capture.ray_job import parse_submission
 from verlkit.job.capture.records import Records
@@ -78,6 +80,10 @@ class Stage:
                 self._reader.note_missing(path)
             else:
                 self.trace.doubtful_commands.add(reader)
+        elif path not in self._written and path.endswith(".sh"):
+            with suppress(VerlkitError):
+                if (script := Script.read(Path(path))).content != script.saved:
+                    self.file_to_write(pid, path).write_bytes(script.content)  # with its line ends mended
         return self._written.get(path)
 
     def may_run(self, pid: int, path: str, words: list[str], environment: dict[str, str]) -> bool:

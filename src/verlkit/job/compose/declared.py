@@ -20,6 +20,7 @@ UNDECLARED = {
     "int null": r"total_training_steps|max_(actor|critic)_ckpt_to_keep|(gen|val)_batch_size|^data\.seed|num_cpus"
     r"|recompute_num_layers|num_layers_in_(first|last)_pipeline_stage|filter_overlong_prompts_workers",
     "str list": r"^data\.(train|val)_files|^trainer\.logger|target_modules|exclude_modules",
+    "str null": r"^trainer\.(resume_from_path|default_hdfs_dir|\w+_data_dir)",
     "float null": r"optimizer_offload_fraction",
     "bool null": r"(optimizer_cpu_offload|use_precision_aware_optimizer|overlap_cpu_optimizer_d2h_h2d"
     r"|override_transformer_config\.(use_\w+|\w+_fusion|account_for_\w+|sequence_parallel|moe_grouped_gemm))",

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from verlkit.errors import InputError, VerlkitError
-from verlkit.job.launch import MAIN_PPO, Argument, Launch, Origin
+from verlkit.job.launch import Argument, Launch, Origin
 from verlkit.job.release.cache import cached_json
 from verlkit.job.release.verl import Verl
 
@@ -87,11 +87,11 @@ def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
 def _module_file(launch: Launch, verl: Verl) -> Path | None:
     is_file = launch.module.endswith(".py")
     relative = launch.module if is_file else launch.module.replace(".", "/") + ".py"
-    if launch.module == MAIN_PPO or (not is_file and launch.module.startswith("verl.")):
-        roots = [verl.package.parent]
-    else:  # launchers are written to be run from the top of their repository, wherever the check is run from
-        above = launch.origin.path.absolute().parents if launch.origin else ()
-        roots = [launch.directory, *map(Path, launch.environment.get("PYTHONPATH", "").split(":")), *above]
+    # Launchers are written to be run from the top of their repository, wherever the check is run from.
+    above = launch.origin.path.absolute().parents if launch.origin else ()
+    roots = [launch.directory, *map(Path, launch.environment.get("PYTHONPATH", "").split(":")), *above]
+    if launch.module.startswith("verl."):
+        roots.insert(0, verl.package.parent)
     return next((root / relative for root in roots if (root / relative).is_file()), None)
 
 

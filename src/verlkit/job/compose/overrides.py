@@ -1,6 +1,7 @@
 """Parsing overrides with Hydra, and applying them to a plain tree by its rules."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
@@ -114,7 +115,7 @@ def _update(path: KeyPath, value: Any, may_add: bool, resolver: Resolver) -> str
         raise _Refused("shape", f"{'.'.join(path[:depth])} is a list of {len(node)}")
     if not may_add and (rest or old is ABSENT):
         raise _Refused("absent")
-    inherited = is_interpolation(old) and isinstance(_select(path[: depth + 1], resolver), dict)
+    inherited = (followed := followed_key(old)) and isinstance(raw_value(resolver.tree, followed), dict)
     for part in reversed(rest):
         value = {part: value}
     node[int(name) if isinstance(node, list) else name] = _merged(old, value, path, may_add, resolver)
@@ -133,7 +134,9 @@ def _merged(old: Any, new: Any, path: KeyPath, may_add: bool, resolver: Resolver
         if name not in old and not may_add:
             raise _Refused("absent", f"{'.'.join(path)}.{name}")
         inner = (*path, str(name))
-        before = _select(inner, resolver) if is_interpolation(old.get(name)) else old.get(name)
+        before = old.get(name)
+        with suppress(InterpolationError):
+            before = resolver.select(inner) if is_interpolation(before) else before
         merged[name] = _merged(before, value, inner, may_add, resolver)
     return merged
 

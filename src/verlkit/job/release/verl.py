@@ -70,6 +70,9 @@ def find_verl(wanted: str | None = None, announce: Callable[[str], None] = lambd
         if verl := _verl_at(Path(wanted).resolve()):
             return verl
         raise VerlkitError(f"--verl {wanted} is neither a version nor a folder that holds verl/trainer/config")
+    if not wanted and Path("verl/trainer/config").is_dir():  # `python -m` looks here before anywhere else
+        announce("checking against the checkout of verl in the current directory")
+        return Verl(Path("verl").resolve())
     version = wanted.removeprefix("v") if wanted else None
     spec = find_spec("verl")
     for location in (spec and spec.submodule_search_locations) or ():
