@@ -1,27 +1,201 @@
-"""`verlkit data`."""
+"""`verlkit data`. The scripts in data_preprocess/ run this from a bare clone, so it imports only what verl needs."""
 
+import json
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from verlkit.datasets.public import PUBLIC_SETS
+from verlkit.datasets.scorers import SCORERS, custom_scorer
+from verlkit.datasets.tally import count_of
 from verlkit.errors import require_extra
+
+if TYPE_CHECKING:
+    from verlkit.datasets.inspection import FileReport
+    from verlkit.datasets.prepare import Prepared
+
+_EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.group("data")
 def command() -> None:
-    """Prepare or inspect training data."""
+    """Prepare a public data set or your own table for verl, or inspect prepared files."""
 
 
-@command.command("gsm8k")
-@click.option("--local_save_dir", type=Path, default="~/data/gsm8k")
-@click.option("--local_dataset_path", type=Path)
-@click.option("--instruction")
-def gsm8k(local_save_dir: Path, local_dataset_path: Path | None, instruction: str | None) -> None:
-    """Prepare GSM8K."""
-    require_extra("data", "pyarrow", "datasets")
-    from verlkit.datasets.prepare import prepare_public
+def _expand_home(ctx: click.Context, parameter: click.Parameter, value: str | None) -> Path | None:
+    return Path(value).expanduser() if value else None
 
-    prepared = prepare_public(PUBLIC_SETS["gsm8k"], local_save_dir.expanduser(), local_dataset_path, instruction)
+
+def _output_options(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    folder = click.option(
+        "--local_save_dir",
+        "--local_dir",
+        "-o",
+        "folder",
+        metavar="FOLDER",
+        callback=_expand_home,
+        help=f"Where to write.  [default: $DATA_ROOT/{name}, or ~/data/{name}]",
+    )
+    instruction = click.option(
+        "--instruction", help="Replaces the sentence after each question. With {question} in it, the whole prompt."
+    )
+    return lambda function: folder(instruction(function))
+
+
+def _default_folder(name: str) -> Path:
+    return Path(os.environ.get("DATA_ROOT") or "~/data").expanduser() / name
+
+
+@contextmanager
+def _preparing() -> Iterator[None]:
+    """Let a scheduler's SIGTERM unwind as Ctrl-C does, so that no scratch file stays."""
+    require_extra("data", "pyarrow", "tqdm")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _show_prepared(prepared: "Prepared") -> None:
     for path, rows in prepared.rows.items():
-        click.echo(f"wrote {path}: {rows:,} rows")
+        click.echo(f"wrote {path}: {count_of(rows)}")
+    for line in prepared.dropped.lines():
+        click.echo(f"dropped {line}")
+    for note in prepared.notes:
+        click.echo(f"note: {note}")
+
+
+def _add_public_command(name: str) -> None:
+    dataset = PUBLIC_SETS[name]
+
+    @command.command(name, help=f"Prepare {dataset.title}, from {dataset.hub_id} or a local copy.")
+    @_output_options(name)
+    @click.option(
+        "--local_dataset_path", "source", metavar="PATH", callback=_expand_home, help="A copy to read, not the hub."
+    )
+    @click.option(
+        "--copies", type=click.IntRange(1, 1024), default=1, help="Write each problem this many times.  [default: 1]"
+    )
+    def public(folder: Path | None, instruction: str | None, source: Path | None, copies: int) -> None:
+        with _preparing():
+            from verlkit.datasets.prepare import prepare_public
+
+            _show_prepared(prepare_public(dataset, folder or _default_folder(name), source, instruction, copies))
+
+
+for _name in PUBLIC_SETS:
+    _add_public_command(_name)
+
+
+def _check_encoding(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
+    try:
+        "text".encode(value)
+    except LookupError as error:
+        raise click.BadParameter(str(error)) from error
+    return value
+
+
+def _check_test_size(ctx: click.Context, parameter: click.Parameter, value: float) -> float:
+    if not (0 <= value < 1 or (value >= 1 and value.is_integer())):
+        raise click.BadParameter("give a share below 1, or a whole number of prompts")
+    return value
+
+
+@command.command("table")
+@click.argument("files", nargs=-1, required=True, type=_EXISTING)
+@click.option("--prompt-column", required=True, metavar="NAME", help="The column with the problems.")
+@click.option("--answer-column", required=True, metavar="NAME", help="The column with the final answers.")
+@click.option("--scorer", required=True, type=click.Choice([*SCORERS, "custom"]), help="Which reward judges them.")
+@click.option("--data-source", metavar="NAME", help="With --scorer custom: the name your reward function is given.")
+@click.option(
+    "--test-size", default=0.1, show_default=True, callback=_check_test_size, help="A share, a count, or 0 for none."
+)
+@click.option("--seed", default=0, show_default=True, help="Of the split.")
+@click.option("--sheet", metavar="NAME", help="Of a workbook, where several sheets have the columns.")
+@click.option("--encoding", default="utf-8-sig", callback=_check_encoding, help="Of a text file.  [default: UTF-8]")
+@_output_options("NAME_OF_THE_FILE")
+def table(
+    files: tuple[Path, ...],
+    scorer: str,
+    data_source: str | None,
+    sheet: str | None,
+    encoding: str,
+    folder: Path | None,
+    **options: Any,
+) -> None:
+    """Turn your own CSV, TSV, JSON, JSON Lines, Parquet or xlsx into a training and a test set."""
+    if data_source and scorer != "custom":
+        raise click.UsageError("--data-source goes with --scorer custom: verl picks its own scorers by that name")
+    with _preparing():
+        from verlkit.datasets.prepare import prepare_own
+        from verlkit.datasets.tables import Table
+
+        tables = [Table(file, encoding, sheet) for file in files]
+        chosen = SCORERS.get(scorer) or custom_scorer(data_source or "custom")
+        _show_prepared(prepare_own(tables, folder or _default_folder(files[0].stem), scorer=chosen, **options))
+
+
+def _show_report(report: "FileReport") -> None:
+    repeats = "" if report.duplicates is None else f", {report.duplicates:,} duplicates"
+    click.echo(f"{report.path}: {count_of(report.rows)}{repeats}")
+    for source, rows in list(report.sources.items())[:10]:
+        click.echo(f"  data_source {source!r}: {count_of(rows)}")
+    if spread := report.lengths:
+        click.echo(
+            f"  prompt tokens{' (text only; images add more)' * spread.lower_bound}: min {spread.min}, "
+            f"median {spread.median}, 95% {spread.p95}, 99% {spread.p99}, max {spread.max}\n"
+            f"  max_prompt_length={spread.max_prompt_length} would drop{' at least' * spread.lower_bound} "
+            f"{count_of(spread.dropped)} ({spread.dropped_share:.1%})"
+        )
+    for flaw in report.flaws:
+        click.echo(f"  {flaw.severity}: {flaw.message}\n    fix: {flaw.fix}")
+
+
+@command.command("inspect")
+@click.argument("paths", nargs=-1, required=True, type=_EXISTING)
+@click.option("--tokenizer", metavar="MODEL", help="A model's folder or hub name: also count prompt tokens.")
+@click.option("--max-prompt-length", type=click.IntRange(1), help="With --tokenizer.  [default: 512, as in verl]")
+@click.option("--custom-reward", is_flag=True, help="Your own function scores the rows, so any data_source will do.")
+@click.option("--prompt-key", default="prompt", show_default=True, help="As data.prompt_key.")
+@click.option("--image-key", default="images", show_default=True, help="As data.image_key.")
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def inspect(
+    paths: tuple[Path, ...],
+    tokenizer: str | None,
+    max_prompt_length: int | None,
+    custom_reward: bool,
+    prompt_key: str,
+    image_key: str,
+    output_format: str,
+) -> None:
+    """Find faults, duplicates and overlap in prepared files, or in folders of them."""
+    if max_prompt_length and not tokenizer:
+        raise click.UsageError("--max-prompt-length counts tokens, so it needs --tokenizer")
+    require_extra("data", "pyarrow")
+    from verlkit.datasets.inspection import data_files, inspect_file, overlaps
+    from verlkit.datasets.lengths import PromptMeter
+
+    files = data_files(paths)
+    meter = PromptMeter(tokenizer, max_prompt_length or 512) if tokenizer else None
+    reports = [
+        inspect_file(file, prompt_key, image_key, "function" if custom_reward else "built-in", meter) for file in files
+    ]
+    if output_format == "json":
+        public = [{name: value for name, value in vars(r).items() if name != "truth_by_prompt"} for r in reports]
+        document = {"files": public, "overlaps": overlaps(reports)}
+        click.echo(json.dumps(document, indent=2, default=lambda v: str(v) if isinstance(v, Path) else asdict(v)))
+    else:
+        for report in reports:
+            _show_report(report)
+        for overlap in overlaps(reports):
+            warning = "warning: " * bool(overlap.prompts)
+            click.echo(f"{warning}overlap of {overlap.first} and {overlap.second}: {overlap.prompts:,} prompts")
+    if any(flaw.severity == "error" for report in reports for flaw in report.flaws):
+        raise click.exceptions.Exit(1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +11,9 @@ from verlkit.datasets.cells import Cell, Column, Row, find_columns, missing_colu
 BATCH_ROWS = 4096
 
 
-def open_parquet(path: Path, **options: Any) -> pq.ParquetFile:
+def open_parquet(path: Path) -> pq.ParquetFile:
     # Buffered reads keep memory flat in a file that is one huge row group.
-    return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options)
+    return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -27,12 +26,15 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType)
 
 
-def member_type(kind: pa.DataType, name: str) -> pa.DataType | None:
-    return kind.field(name).type if pa.types.is_struct(kind) and kind.get_field_index(name) >= 0 else None
+def member_type(kind: pa.DataType, name: str) -> pa.DataType:
+    """The null type where there is no such field."""
+    return kind.field(name).type if pa.types.is_struct(kind) and kind.get_field_index(name) >= 0 else pa.null()
 
 
 def member(structs: pa.StructArray, name: str) -> pa.Array:
-    """One field of each struct; null where the struct is."""
+    """One field of each struct; null where the struct is, or has no such field."""
+    if member_type(structs.type, name) == pa.null():
+        return pa.nulls(len(structs))
     return structs.flatten()[structs.type.get_field_index(name)]
 
 
@@ -46,18 +48,21 @@ def _paths(schema: pa.Schema, columns: Sequence[Column]) -> list[tuple[str, ...]
     return [paths[place] for place in places]
 
 
-def _is_one_user_message_each(chats: pa.Array) -> bool:
-    return (
+def lone_user_texts(chats: pa.Array) -> pa.Array | None:
+    """The contents, if every chat is one user message: the usual case, and it needs no dict for each row."""
+    if (
         is_list(chats.type)
-        and all(member_type(chats.type.value_type, name) for name in ("role", "content"))
+        and all(is_text(member_type(chats.type.value_type, name)) for name in ("role", "content"))
         and chats.value_lengths().unique().to_pylist() == [1]
         and member(chats.flatten(), "role").unique().to_pylist() == ["user"]
-    )
+    ):
+        return member(chats.flatten(), "content")
+    return None
 
 
 def _cells(values: pa.Array) -> Iterable[Cell]:
-    if _is_one_user_message_each(values):  # ten times faster than building a dict for every message
-        values = member(values.flatten(), "content")
+    if (texts := lone_user_texts(values)) is not None:
+        values = texts
     if is_text(values.type) and not values.null_count:
         return list(values.to_pylist())
     if values.type == pa.float32():  # widened as it is, 0.1 would become 0.10000000149
@@ -65,7 +70,7 @@ def _cells(values: pa.Array) -> Iterable[Cell]:
     return map(to_cell, values.to_pylist())
 
 
-def batch_rows(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Row]:
+def _batch_rows(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Row]:
     first = 1
     for batch in batches:
         paths = _paths(batch.schema, columns)
@@ -77,10 +82,10 @@ def batch_rows(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> 
 def parquet_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
     with open_parquet(path) as file:
         wanted = sorted({top for top, *_ in _paths(file.schema_arrow, columns)})
-        yield from batch_rows(file.iter_batches(BATCH_ROWS, columns=wanted), columns)
+        yield from _batch_rows(file.iter_batches(BATCH_ROWS, columns=wanted), columns)
 
 
 def arrow_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
     """The format of `datasets`' own cache and of its save_to_disk."""
     with pa.OSFile(str(path)) as file:
-        yield from batch_rows(pa.ipc.open_stream(file), columns)
+        yield from _batch_rows(pa.ipc.open_stream(file), columns)

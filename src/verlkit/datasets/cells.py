@@ -52,7 +52,9 @@ def find_columns(header: Sequence[str], columns: Sequence[Column]) -> list[int] 
 def missing_columns(header: Iterable[str], columns: Sequence[Column]) -> InputError:
     titles = [title for title in header if title.strip()]
     if not titles:
-        return InputError("it is empty")
+        return InputError("it is empty, or has no named columns")
+    if "\0" in titles[0]:
+        return InputError("it is not UTF-8 text. If it is UTF-16, pass --encoding utf-16")
     absent = (" or ".join(map(repr, names)) for names in columns if find_columns(titles, [names]) is None)
     found = ", ".join(repr(title[:40]) for title in titles[:20])
     return InputError(f"no column is called {', and none '.join(absent)}. Its columns are {found}")

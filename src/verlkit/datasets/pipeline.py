@@ -1,10 +1,9 @@
 """Rows -> distinct problems that their scorer can pay for -> verl's Parquet schema. Every data set takes this path."""
 
 import json
-from collections import Counter, defaultdict
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +13,14 @@ import pyarrow.parquet as pq
 from verlkit.datasets.arrow import BATCH_ROWS
 from verlkit.datasets.cells import Cell, Message, Row, Unreadable
 from verlkit.datasets.scorers import Scorer
+from verlkit.datasets.tally import Tally
 from verlkit.errors import InputError
 from verlkit.files import atomic_path
 
 IMAGE_MARKER = "<image>"
 REPEAT = "a repeat of an earlier row"
 
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell these; UTF-8 cannot
 _TEXT = pa.string()
 # The same for every data set, because verl can join only files whose types agree.
 _SCHEMA = pa.schema(
@@ -43,25 +44,9 @@ class Problem(NamedTuple):
     earlier_messages: tuple[Message, ...] = ()
     images: tuple[bytes, ...] = ()
 
-
-@dataclass
-class Tally:
-    """How many rows share each remark, and where the first few are."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    examples: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def add(self, remark: str, origin: str, number: int, value: str = "") -> None:
-        self.counts[remark] += 1
-        if self.counts[remark] <= 3:
-            self.examples[remark].append(f"{origin}:{number}" + (f" {value[:40]!r}" if value else ""))
-
-    def lines(self) -> list[str]:
-        return [
-            f"{count:,} {'row' if count == 1 else 'rows'}: {remark} "
-            f"({', '.join(self.examples[remark])}{', ...' * (count > 3)})"
-            for remark, count in self.counts.items()
-        ]
+    @property
+    def prompt(self) -> tuple[str, tuple[Message, ...], tuple[bytes, ...]]:
+        return self.question, self.earlier_messages, self.images
 
 
 class Dropped(Exception):
@@ -80,10 +65,14 @@ def _to_problem(cells: Sequence[Cell], truth_of: Callable[[str], str], scorer: S
         raise Dropped("the prompt is neither text nor a chat that ends with the user")
     if not isinstance(solution, str):
         raise Dropped("the answer is not text")
+    if _HALF_CHARACTER.search("".join([question, solution, *map("".join, earlier)])):
+        raise Dropped("the text holds half of a character, such as an emoji that was cut")
     if not (question := question.strip()):
         raise Dropped("the prompt is empty")
-    if not (truth := truth_of(solution).strip()):
+    if not solution.strip():
         raise Dropped("the answer is empty")
+    if not (truth := truth_of(solution).strip()):
+        raise Dropped("the solution marks no final answer, or an empty one")
     if not scorer.accepts(truth):
         raise Dropped(f"the scorer could never pay for the answer, which must be {scorer.needs}", truth)
     if not rest:
@@ -104,7 +93,8 @@ def collect(
     """The distinct problems in `tables`, whose cells are the prompt, the answer and optionally images."""
     seen: set[tuple[Cell, ...]] = set()
     problems: dict[tuple[object, ...], Problem] = {}
-    for origin, rows in tables.items():
+    for name, rows in tables.items():
+        origin = f"{name}:"
         for number, cells in rows:
             if cells in seen:  # 99% of DAPO's rows end here
                 dropped.add(REPEAT, origin, number)
@@ -115,11 +105,10 @@ def collect(
                 dropped.add(reason.args[0], origin, number, *reason.args[1:])
                 continue
             seen.add(cells)
-            key = (problem.question, problem.truth, problem.earlier_messages, problem.images)
-            if problems.setdefault(key, problem) is not problem:
+            if problems.setdefault((problem.prompt, problem.truth), problem) is not problem:
                 dropped.add(REPEAT, origin, number)
     if not problems:
-        raise InputError("\n  ".join([f"{', '.join(tables)} has no usable row", *dropped.lines()]))
+        raise InputError("\n  ".join([f"no row of {next(iter(tables))} can be used", *dropped.lines()]))
     return list(problems.values())
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+PADDED_NUMBER = re.compile(r"-?(0[0-9]+|[0-9]+\.0+)")
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -12,6 +14,7 @@ class Scorer:
     cue: str  # what any instruction that asks for that format contains
     accepts: Callable[[str], object]  # whether a response that states this truth earns full reward
     needs: str  # what `accepts` wants, in words
+    compares_text: bool = True  # so that 7 is wrong where the truth is 007
 
 
 def box_end(text: str, start: int) -> int | None:
@@ -29,7 +32,7 @@ def _fits_a_box(truth: str) -> bool:
 
 
 def _fits_an_answer_line(truth: str) -> bool:
-    return bool(re.fullmatch(r"\S.{0,291} *", truth.lstrip(" "))) and len(truth) <= 292
+    return bool(truth.strip()) and "\n" not in truth and len(truth) <= 292
 
 
 # The GSM8K and DAPO scorers read only the last 300 characters of a response.
@@ -62,10 +65,40 @@ SCORERS = {
         "\\boxed",
         _fits_a_box,
         "text with balanced braces and no \\boxed of its own",
+        compares_text=False,
     ),
 }
 
 
 def custom_scorer(data_source: str) -> Scorer:
     """Stands for the user's own reward function, of which nothing is known."""
-    return Scorer(data_source, "", "", str.strip, "any text")
+    return Scorer(data_source, "", "", str.strip, "any text", compares_text=False)
+
+
+_SCORER_BY_SOURCE = {scorer.data_source: scorer for scorer in SCORERS.values()} | {
+    "lighteval/MATH": SCORERS["math"],
+    "HuggingFaceH4/MATH-500": SCORERS["math"],
+    "math": SCORERS["dapo"],
+    "math_dapo_reasoning": SCORERS["dapo"],
+}
+# verl scores these too, by rules that are not modelled here.
+_OTHER_SOURCES = (
+    *(
+        f"numina_{name}"
+        for name in ("aops_forum", "synthetic_math", "amc_aime", "synthetic_amc", "cn_k12", "olympiads")
+    ),
+    *("codecontests", "apps", "codeforces", "taco"),
+    *(
+        f"searchR1_{name}"
+        for name in ("nq", "triviaqa", "popqa", "hotpotqa", "2wikimultihopqa", "musique", "bamboogle")
+    ),
+)
+SCORED_SOURCES = (*_SCORER_BY_SOURCE, *_OTHER_SOURCES)
+
+
+def scorer_for(data_source: str) -> Scorer | None:
+    return SCORERS["dapo"] if data_source.startswith("aime") else _SCORER_BY_SOURCE.get(data_source)
+
+
+def is_scored(data_source: str) -> bool:
+    return data_source in _OTHER_SOURCES or scorer_for(data_source) is not None

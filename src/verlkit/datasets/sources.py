@@ -1,4 +1,4 @@
-"""The files that hold each split of a public data set, on this machine or from the hub."""
+"""Which files of a local copy hold each split of a public data set."""
 
 import os
 import re
@@ -24,12 +24,11 @@ def _data_files(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix.lower() in SUFFIXES)
 
 
-def _one_copy(files: list[Path], folder: Path) -> list[Path]:
+def _one_copy(files: list[Path]) -> list[Path]:
     """Of several formats and folders, the one that holds the whole set."""
-    files = [file for file in files if file.parent == folder] or files
-    files = [file for file in files if file.parent.name in _MAIN_FOLDERS] or files
     best = min((file.suffix.lower() for file in files), key=SUFFIXES.index)
-    return [file for file in files if file.suffix.lower() == best]
+    files = [file for file in files if file.suffix.lower() == best]
+    return [file for file in files if file.parent.name in _MAIN_FOLDERS] or files
 
 
 def local_files(dataset: PublicSet, path: Path) -> dict[str, list[Path]]:
@@ -41,15 +40,10 @@ def local_files(dataset: PublicSet, path: Path) -> dict[str, list[Path]]:
     found = {}
     for split in dataset.splits:
         word = re.compile(rf"(?<![a-z]){split}(?![a-z])", re.IGNORECASE)
-        named = [file for file in files if len(dataset.splits) == 1 or word.search(str(file.relative_to(path)))]
+        named = [file for file in files if word.search(str(file.relative_to(path)))]
+        if len(dataset.splits) == 1:  # the hub calls its only split "train", or nothing
+            named = named or files
         if not named:
             raise InputError(f"{path} has no {split} file, such as {split}.parquet or {split}.jsonl")
-        found[split] = _one_copy(named, path)
+        found[split] = _one_copy(named)
     return found
-
-
-def hub_files(dataset: PublicSet) -> dict[str, list[Path]]:
-    import datasets
-
-    loaded = datasets.load_dataset(dataset.hub_id, dataset.config)
-    return {ours: [Path(f["filename"]) for f in loaded[theirs].cache_files] for ours, theirs in dataset.splits.items()}
