@@ -14,6 +14,7 @@ source "$lib_dir/checkpoints.sh"
 source "$lib_dir/rehearsal.sh"
 source "$lib_dir/cluster.sh"
 source "$lib_dir/attempt.sh"
+source "$lib_dir/enflame.sh"
 cluster_py=$(<"$lib_dir/cluster.py")
 
 PYTHON=${PYTHON:-python3}
