@@ -157,9 +157,10 @@ def test_verl_by_path_or_version(check, run):
 
 def test_a_checkout_is_read_again_when_it_changes(check, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    installed = find_verl().package
     for part in ("trainer/config", "version"):
-        shutil.copytree(find_verl().package / part, tmp_path / "verl" / part)
-    shutil.copy(find_verl().package / "trainer/main_ppo.py", tmp_path / "verl/trainer")
+        shutil.copytree(installed / part, tmp_path / "verl" / part)
+    shutil.copy(installed / "trainer/main_ppo.py", tmp_path / "verl/trainer")
     assert ("unknown-key", "error") in check("--", "own=2").rules
     with (tmp_path / "verl/trainer/config/ppo_trainer.yaml").open("a") as config:
         config.write("\nown: 1\n")

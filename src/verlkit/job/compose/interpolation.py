@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
+from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ MAX_STEPS = 100_000
 KeyPath = tuple[str, ...]
 
 # Nearly all of verl's own interpolations have this form. Only the default then needs the parser.
-_PLAIN_SELECT = re.compile(r"\$\{oc\.select:([\w.]+)(,[\w.-]+|,\[\])?\}")
+_PLAIN_SELECT = re.compile(r"\$\{oc\.select:([\w.]+)(?:,([\w.-]+|\[\]))?\}")
 
 
 class InterpolationError(Exception):
@@ -65,8 +66,7 @@ class Resolver:
         self._open.append(path)
         try:
             if plain := _PLAIN_SELECT.fullmatch(node):
-                default = self._evaluate(f"${{oc.select:__absent__{plain[2] or ''}}}")
-                return self._call("oc.select", (plain[1], default))
+                return self._call("oc.select", (plain[1], copy(_literal(plain[2] or "null"))))
             return self._evaluate(node)
         finally:
             self._open.pop()
@@ -137,3 +137,9 @@ def raw_value(tree: Any, key: str) -> Any:
 
 
 _parse = cache(grammar_parser.parse)
+
+
+@cache
+def _literal(text: str) -> Any:
+    tree = grammar_parser.parse(text, parser_rule="singleElement", lexer_mode="VALUE_MODE")
+    return GrammarVisitor(lambda key, memo: None, lambda: None, memo=None).visit(tree)

@@ -1,5 +1,6 @@
 """Parsing overrides with Hydra, and applying them to a plain tree by its rules."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
@@ -28,7 +29,8 @@ from verlkit.job.launch import Argument
 MAX_NESTING = 30
 PREFIXES = {OverrideType.CHANGE: "", OverrideType.ADD: "+", OverrideType.FORCE_ADD: "++", OverrideType.DEL: "~"}
 
-_parser = cache(OverridesParser.create)
+_PLAIN_KEY = re.compile(r"(\+{0,2})([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+)=", re.ASCII)
+_parse = cache(OverridesParser.create().parse_override)
 
 
 class _Refused(Exception):
@@ -38,8 +40,11 @@ class _Refused(Exception):
 
 def parse_override(argument: Argument) -> Override:
     try:
-        parsed = _parser().parse_override(argument.text)
-        override = Override(argument, PREFIXES[parsed.type], parsed.key_or_group, package=parsed.package)
+        # Hydra's parser is slow on long keys, and most values recur. So it sees a plain key as just "k".
+        plain = _PLAIN_KEY.match(argument.text)
+        parsed = _parse(f"{plain[1]}k={argument.text[plain.end() :]}" if plain else argument.text)
+        key = plain[2] if plain else parsed.key_or_group
+        override = Override(argument, PREFIXES[parsed.type], key, package=parsed.package)
         if parsed.is_sweep_override():
             return replace(override, refusal="sweep")
         override = replace(override, value=parsed.value())
