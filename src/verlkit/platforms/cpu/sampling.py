@@ -25,8 +25,9 @@ class Answer:
 class _Draw(transformers.LogitsProcessor):
     """Draws each token and keeps its log-probability; `generate` could only keep the whole vocabulary's."""
 
-    def __init__(self, sampling: Sampling, generator: Any) -> None:
+    def __init__(self, sampling: Sampling, generator: Any, banned: list[int]) -> None:
         self.generator = generator
+        self.banned = banned
         self.greedy = sampling.temperature == 0
         self.log_probs: list[Any] = []
         self.warpers = transformers.LogitsProcessorList()
@@ -39,6 +40,9 @@ class _Draw(transformers.LogitsProcessor):
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         log_probs = self.warpers(input_ids, scores).log_softmax(-1)
+        if self.banned:
+            log_probs = log_probs.clamp(min=-80)  # so that something is left when top-k kept only banned tokens
+            log_probs[:, self.banned] = -torch.inf
         if self.greedy:
             drawn = log_probs.argmax(-1, keepdim=True)
         else:
@@ -60,7 +64,9 @@ def sample(
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
     if image_inputs:
         image_inputs = {**image_inputs, "mm_token_type_ids": (ids == model.config.image_token_id).int()}
-    draw = _Draw(sampling, generator)
+    # As verl has vLLM do: a placeholder in an answer, with no pixels behind it, would crash the trainer.
+    placeholders = [getattr(model.config, f"{kind}_token_id", None) for kind in ("image", "video", "vision_start")]
+    draw = _Draw(sampling, generator, [token for token in placeholders if token is not None])
     settings = transformers.GenerationConfig(
         max_new_tokens=sampling.max_tokens, eos_token_id=list(stop_tokens) or None, pad_token_id=0, use_cache=True
     )

@@ -1,0 +1,84 @@
+"""Running the real launchers from tests."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from verlkit.catalogue import recipes_root
+
+ROOT = recipes_root().parent
+CISPO = recipes_root() / "qwen2.5-0.5b-cispo" / "run.sh"
+_KEPT_VARIABLES = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE")
+_CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+
+
+def environment(home, **variables):
+    """None of the developer's knobs, models or data."""
+    kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    own = {"HOME": home, "XDG_CACHE_HOME": _CACHE, "PYTHON": sys.executable}
+    return kept | {name: str(value) for name, value in (own | variables).items()}
+
+
+def start(command, folder, output="output.txt", **variables):
+    """In a process group of its own, as a terminal would start it; what it prints goes to `output` in `folder`."""
+    with (folder / output).open("w") as stream:
+        return subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env=environment(folder, **variables),
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+
+def run(command, folder, timeout=600, **variables):
+    """The result's `stderr` is without the trace of the knobs."""
+    result = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env=environment(folder, **variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    result.stderr = re.sub(r"(?m)^\++ .*\n", "", result.stderr)
+    return result
+
+
+def dry_run(script, folder, *overrides, **variables):
+    result = run(["bash", script, *overrides], folder, DRY_RUN=1, **variables)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return outcome
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def logs(run_dir):
+    return [log.read_text() for log in sorted(run_dir.glob("logs/*.log"))]
+
+
+def metric(log, key):
+    """The value of `key` at each step of a console log."""
+    pairs = re.findall(rf"step:(\d+) - (?:.* - )?{re.escape(key)}:(?:np\.float\d+\()?([-+\w.]+)", log)
+    return {int(step): float(value) for step, value in pairs}
