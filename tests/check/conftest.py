@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from verlkit.cli.main import main
 
 HERE = Path(__file__).parent
-SOURCE_SETTINGS = f"source {HERE / 'launchers' / 'settings.sh'}"
+SOURCE_SETTINGS = f"source {HERE / 'corpus' / 'launchers' / 'settings.sh'}"
 
 
 class Checked:

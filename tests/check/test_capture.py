@@ -9,7 +9,7 @@ from verlkit.errors import VerlkitError
 from verlkit.job.load import job_from_script, launch_from_script
 from verlkit.specs.devices import find_device
 
-LAUNCHERS = Path(__file__).with_name("launchers")
+LAUNCHERS = Path(__file__).with_name("corpus") / "launchers"
 
 
 def texts(launch):
@@ -125,6 +125,11 @@ def test_a_script_that_refuses_its_own_settings_is_not_forced_on(launcher):
     )
     with pytest.raises(VerlkitError, match=r"status 3 at .*run.sh:2.*N is too small"):
         launch_from_script(path)
+
+
+def test_a_config_that_the_script_writes_is_not_called_missing(check, launcher):
+    checked = check(launcher('echo "defaults: [ppo_trainer]" > own.yaml; TRAIN --config-path="$PWD" --config-name=own'))
+    assert (checked.status, checked.problems) == (2, [])
 
 
 def test_every_trainer_call_is_checked(check, launcher):

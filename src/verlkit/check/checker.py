@@ -48,6 +48,8 @@ def check_script(path: Path, arguments: Sequence[str], settings: Settings) -> Re
         check.script(capture(path, settings.environment, arguments, settings.target.device))
     except VerlkitError as error:
         check.failed(error)
+    except OSError as error:
+        check.failed(VerlkitError(str(error)))
     return check.finish()
 
 

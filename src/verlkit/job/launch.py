@@ -29,3 +29,4 @@ class Launch:
     directory: Path = field(default_factory=Path.cwd)  # relative paths start here
     origin: Origin | None = None  # of the trainer call
     starts_own_ray: bool = True  # false under `ray job submit`, RAY_ADDRESS or an earlier `ray start`
+    made_files: frozenset[str] = frozenset()  # absolute paths that the launcher writes, and that need not exist

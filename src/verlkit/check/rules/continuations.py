@@ -14,7 +14,7 @@ from verlkit.job.launch import Argument, Launch, Origin
 from verlkit.job.view import Job
 
 SPACE_AFTER_BACKSLASH = re.compile(r"\\[ \t]+(#.*)?$")
-CALLERS_ARGUMENTS = re.compile(r"\s*\"?\$\{?[@*]")
+COMMAND_ENDING = re.compile(r"\s*(\"?\$\{?[@*]|2>&1)")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _lost(capture: Capture) -> list[LostWords]:
         line = next((number for number in after if _is_code(script.line(number))), 0)
         text = " ".join(script.line(number).rstrip("\\") for number in range(line, _last_line(script, line) + 1))
         is_exec = re.search(r"\bexec\b", script.line(origin.line))
-        if CALLERS_ARGUMENTS.match(text) or (is_exec and OVERRIDE.match(text.strip().lstrip("\"'"))):
+        if COMMAND_ENDING.match(text) or (is_exec and OVERRIDE.match(text.strip().lstrip("\"'"))):
             words = (re.sub(r"[\"']", "", word) for word in text.split())
             lost.setdefault(Origin(script.path, line), tuple(filter(OVERRIDE.match, words)))
     return [LostWords(origin, words) for origin, words in lost.items()]
@@ -100,7 +100,7 @@ def broken_continuation(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault
             cause, fix = "the continuation lacks a backslash", "end this line with a backslash, and no comment"
         keys = [word.partition("=")[0] for word in lost.words if word.strip()]
         yield Fault(
-            f"{cause}, so the trainer starts without {listed(keys) or 'the overrides that its caller passes'}",
+            f"{cause}, so the trainer starts without {listed(keys) or script.line(lost.origin.line).strip()}",
             fix,
             origin=Origin(script.path, line),
             severity=None if keys else "warning",

@@ -1,5 +1,6 @@
 """Overrides that Hydra refuses, or reads otherwise than they were meant."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -41,6 +42,10 @@ def _syntax_advice(text: str) -> str:
     key, equals, value = text.partition("=")
     if key.startswith("-"):
         return "write settings as key=value, without dashes"
+    if text.count("[") != text.count("]"):
+        return "a space splits this list in two: put the whole override in quotes"
+    if re.match(r"[^\s=]*\w\.\w+=", value):
+        return "if these are two overrides, put a space between them, also before a backslash"
     if not equals or " " in key or not key:
         return "write key=value as one word, with no space around `=`; quote a value that has spaces"
     if " " in value and "." in value.partition(" ")[2].partition("=")[0] and "=" in value:

@@ -65,12 +65,17 @@ def line_endings(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
 def shell_error(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
     """Bash can carry out each assignment and expansion.
 
-    Wrong: `NNODES = 2`, and `$((1.5 * 1024))`, since bash knows only whole numbers.
+    Wrong: `NNODES = 2`, and `$((1.5 * 1024))`, since bash knows only whole numbers. Under `set -e`, `((i++))` ends
+    the script when `i` is 0.
     """
     for call in capture.trace.calls:
         if call.origin and re.fullmatch(r"[A-Za-z_]\w*", call.words[0]) and "".join(call.words[1:2]).startswith("="):
             message = f"bash takes {call.words[0]} for a command, because a space comes before `=`"
             yield Fault(message, f"write {call.words[0]}=VALUE with no spaces", origin=call.origin)
+    for origin in capture.trace.fatal_arithmetic:
+        if not capture.flow.is_doubtful(origin):
+            message = "this arithmetic comes to 0, which is a failure, so `set -e` ends the script here"
+            yield Fault(message, "use an assignment, as in i=$((i + 1))", origin=origin)
     paths = {str(path.resolve()): path for path in capture.scripts}
     for name, line, complaint in BASH_COMPLAINT.findall(capture.trace.output):
         path = paths.get(str((capture.directory / name).resolve()))
@@ -107,6 +112,17 @@ def unexpanded_array(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
                     f'put "${{{name}[@]}}" on the trainer\'s command line',
                     origin=Origin(path, lines_of(array)[0]),
                 )
+
+
+@script_rule("unused-overrides", "warning")
+def unused_overrides(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
+    """A variable that holds overrides as a string is used somewhere."""
+    source = b"\n".join(script.content for script in capture.scripts.values()).decode(errors="replace")
+    for name, step in capture.flow.assignments.items() if capture.trainers else ():
+        value = step.command.partition(f"{name}=")[2].lstrip("\"' \n")
+        if OVERRIDE.match(value) and len(re.findall(rf"\b{re.escape(name)}\b", source)) == 1:
+            message = f"{name} is never used, so the trainer starts without {value.partition('=')[0]}"
+            yield Fault(message, f"put ${name} on the trainer's command line", origin=step.origin)
 
 
 @script_rule("lost-exit-status", "warning")

@@ -14,7 +14,7 @@ from verlkit.job.view import RAY_VARIABLES, Job
 
 FROM_SCHEDULER = re.compile(
     r"\d+|(SLURM|PBS|LSB|OMPI|PMI|PET|MLP|ARNOLD|MA|VC|SM|PAI|DLC|K8S|POD|JOB)_\w+|WORLD_SIZE|(NODE_|LOCAL_)?RANK"
-    r"|MASTER_(ADDR|PORT)"
+    r"|MASTER_(ADDR|PORT)|\w+_VISIBLE_DEVICES"
 )
 FROM_LOGIN = re.compile(r"\w*_?PATH|LD_PRELOAD|USER|HOME|CONDA_\w+|ASCEND_\w*HOME\w*|CUDA_HOME")
 NAME_ENDING = re.compile(r"_(path|dir|files?)$", re.IGNORECASE)

@@ -21,6 +21,7 @@ from verlkit.specs.devices import Device, find_device
 
 MAX_RUNS = 12
 MAX_LAUNCHES = 50
+HEAD_TEST = re.compile(r"""(?i:host|_ip)\S* [!=]?= ["']?([\w.-]+)["']? \]""")
 NAMES_A_TRAINER = re.compile(rb"^[^#\n]*(?:main_ppo|main_dapo|fully_async_main)", re.MULTILINE)
 
 
@@ -55,6 +56,8 @@ class Capture:
             place = trace.steps[-1].origin
             reason = f"it exits with status {trace.status} at {place.path}:{place.line}, before it starts a trainer"
             reason += f" ({self._without_secrets(said[-1])[:300]})" if said else ""
+            if any(re.search(r"\$\{?[#1-9]", step.command) for step in trace.steps[-5:]):
+                reason += "; arguments for the script go after --"
         if trace.missing_scripts:
             reason += f"; it needs {', '.join(dict.fromkeys(trace.missing_scripts))}, which is not on this machine"
         return reason
@@ -143,7 +146,7 @@ def _home_of_missing_scripts(trace: Trace, path: Path, directory: Path) -> Path:
 
 
 def _guesses(trace: Trace, flow: Flow, guessed: Mapping[str, str]) -> dict[str, str]:
-    """Values for unset variables that keep the script from its trainer: this is rank 0, and anything else is 1."""
+    """Values for unset variables that keep the script from its trainer: this is the head node, and all else is 1."""
     if trace.trainers or not trace.steps:
         return {}
     tests = [step for step in trace.steps if step.command.startswith(("[", "test "))]
@@ -155,7 +158,11 @@ def _guesses(trace: Trace, flow: Flow, guessed: Mapping[str, str]) -> dict[str, 
         if name not in step.variables
     }
     names |= {name for name, unset in flow.unset.items() if RANK.fullmatch(name) and unset.step in tests}
-    return {name: "0" if RANK.fullmatch(name) else "1" for name in names - guessed.keys()}
+    guesses = {name: "0" if RANK.fullmatch(name) else "1" for name in names}
+    for step in tests:
+        if head := HEAD_TEST.search(step.command):
+            guesses.setdefault("__verlkit_host", head[1])
+    return {name: value for name, value in guesses.items() if name not in guessed}
 
 
 def _launch(captured: Capture, trainer: TrainerCall, passed: list[str]) -> Launch:
@@ -185,6 +192,7 @@ def _launch(captured: Capture, trainer: TrainerCall, passed: list[str]) -> Launc
         call.directory,
         next((origin for origin in call.stack if origin.path == captured.script.path), call.origin),
         starts_own_ray=not (trainer.submission or trainer.ray_start or call.environment.get("RAY_ADDRESS")),
+        made_files=captured.trace.written_files,
     )
 
 

@@ -3,7 +3,7 @@
 # Safety does not rest on this file: the seccomp filter holds whatever a script does.
 
 declare -A __verlkit_visits=()
-__verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_probed=''
+__verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_errexit='' __verlkit_probed=''
 
 # One line for each record, so that it is one write, which records of other processes cannot split.
 __verlkit_note() {
@@ -25,6 +25,7 @@ __verlkit_note_step() {
 # Runs before each command. It fails when the loop around that command should be left.
 __verlkit_step() {
     [[ $- != *u* ]] || __verlkit_nounset=1
+    [[ $- != *e* ]] || __verlkit_errexit=1
     # Failures and unset variables must not end the run: the cluster has files and variables that are not here.
     builtin set +eux
     [[ -n ${BASH_SOURCE[1]} && ${BASH_SOURCE[1]} != "$__verlkit_prelude" ]] || return 0
@@ -35,7 +36,10 @@ __verlkit_step() {
     local __verlkit_frame __verlkit_limit=1000
     case $BASH_COMMAND in
     'command trap - DEBUG'*) return 0 ;;
-    'set +'*u*) __verlkit_nounset='' ;;
+    'set +'*)
+        [[ $BASH_COMMAND != *u* ]] || __verlkit_nounset=''
+        [[ ${BASH_COMMAND#set} != *e* || $BASH_COMMAND == 'set +o '[!e]* ]] || __verlkit_errexit=''
+        ;;
     sleep\ * | */sleep\ *) __verlkit_limit=12 ;;
     '['*' -'[defrswxL]' '* | test*' -'[defrswxL]' '* | 'command -v '* | which\ * | type\ * | hash\ * | source\ * | \
         .\ * | ls\ * | *-smi*) __verlkit_probed=1 ;;
@@ -85,6 +89,14 @@ exit() {
     fi
 }
 
-builtin set -o functrace
+# Runs where `set -e` would have ended the script. Only arithmetic fails in the same way on every machine.
+__verlkit_failed() {
+    if [[ -n $__verlkit_errexit && $BASH_SUBSHELL == 0 && ($BASH_COMMAND == '(('* || $BASH_COMMAND == let\ *) ]]; then
+        __verlkit_note arithmetic
+    fi
+}
+
+builtin set -o functrace -o errtrace
+builtin trap '__verlkit_failed "$_"' ERR
 # The last argument keeps the script's own value of $_.
 builtin trap '__verlkit_step $# "$_" || builtin break 2>/dev/null' DEBUG

@@ -92,7 +92,8 @@ def python_probe(code: str, device: Device) -> str | None:
 
 def machine_answer(words: list[str], environment: dict[str, str], device: Device) -> str:
     """For every other program. This machine plays the head node of a cluster whose workers have all joined."""
-    name, address = PurePath(words[0]).name, environment.get("__verlkit_head") or "127.0.0.1"
+    name = PurePath(words[0]).name
+    address = environment.get("__verlkit_host") or environment.get("__verlkit_head") or "127.0.0.1"
     nodes, cards = (
         int(value) if (value := environment.get(f"__verlkit_{what}", "")).isdecimal() else default
         for what, default in (("nodes", 1), ("cards", device.per_node))

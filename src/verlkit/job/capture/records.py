@@ -43,6 +43,8 @@ class Records:
                     trace.missing_folders.add(missing)
                 case "guard", _, _:
                     trace.passed_guards += origins[-1:]
+                case "arithmetic", _, _ if not trace.trainers:
+                    trace.fatal_arithmetic += origins[:1]
                 case "loop", _, _:
                     trace.cut_loops += origins[:1]
 

@@ -59,6 +59,7 @@ class Stage:
         except LimitError as error:
             self.trace.ended_because = str(error)
         self.trace.output = self.output.read_bytes()[-MAX_OUTPUT:].decode(errors="replace")
+        self.trace.written_files = frozenset(self._written)
         self._reader.catch_up()
         return self.trace
 

@@ -61,6 +61,8 @@ class Trace:
     missing_folders: set[str] = field(default_factory=set)
     passed_guards: list[Origin] = field(default_factory=list)
     cut_loops: list[Origin] = field(default_factory=list)
+    fatal_arithmetic: list[Origin] = field(default_factory=list)  # where `set -e` would have ended the script
+    written_files: frozenset[str] = frozenset()
     output: str = ""
     status: int = 0
     ended_because: str | None = None  # a limit

@@ -1,5 +1,6 @@
 """Which config a launch starts from: its entry module, Hydra's flags, and the tree of defaults."""
 
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -43,7 +44,9 @@ class Entry:
     stands_in_for: str | None = None  # the module or config that cannot be seen here
 
     def is_group(self, key: str) -> bool:
-        return "." not in key and any((folder / key).is_dir() for folder in (self.folder, *self.search_path))
+        return bool(re.fullmatch(r"[\w/-]{1,200}", key)) and any(
+            (folder / key).is_dir() for folder in (self.folder, *self.search_path)
+        )
 
 
 def split_command_line(arguments: Sequence[Argument]) -> CommandLine:
@@ -75,7 +78,8 @@ def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
         if (primary := place / f"{name}.yaml").is_file():
             listed = (_search_folder(url, launch, verl) for url in _search_path(primary, launch))
             return Entry(folder.resolve(), name, (*extra, *filter(None, listed)))
-    if not all(place.is_dir() for place in (folder, *extra)):
+    is_made = any(os.path.normpath(place / f"{name}.yaml") in launch.made_files for place in (folder, *extra))
+    if is_made or not all(place.is_dir() for place in (folder, *extra)):
         return replace(stand_in, stands_in_for=str((extra[0] if extra else folder) / f"{name}.yaml"))
     choices = ", ".join(sorted(path.stem for path in folder.glob("[!_]*.yaml")))
     origin = flags["--config-name"].origin if asked_name else launch.origin

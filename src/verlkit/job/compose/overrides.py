@@ -43,7 +43,8 @@ def parse_override(argument: Argument) -> Override:
         # Hydra's parser is slow on long keys, and most values recur. So it sees a plain key as just "k".
         plain = _PLAIN_KEY.match(argument.text)
         parsed = _parse(f"{plain[1]}k={argument.text[plain.end() :]}" if plain else argument.text)
-        key = plain[2] if plain else parsed.key_or_group
+        if not (key := plain[2] if plain else parsed.key_or_group):
+            raise ValueError("it has no key")
         override = Override(argument, PREFIXES[parsed.type], key, package=parsed.package)
         if parsed.is_sweep_override():
             return replace(override, refusal="sweep")
