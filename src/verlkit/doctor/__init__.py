@@ -1,0 +1,1 @@
+"""Machine -> facts -> findings with remedies."""
