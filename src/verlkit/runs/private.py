@@ -38,7 +38,7 @@ _NOT_A_CREDENTIAL = (
 _BARE_VALUE = rb"""[^\s"'\\\x1b]*[^\s"'\\\x1b,;)}\]]"""
 _VALUE = _QUOTE + _NOT_A_CREDENTIAL + rb"""((?<=")[^"\\\r\n]+(?=\\?")|(?<=')[^'\r\n]+(?=')|""" + _BARE_VALUE + rb")"
 _RANDOM_VALUE = rb"(?=[\w+/%-]{0,99}\d)(?=[\w+/%-]{0,99}[A-Za-z])(?!/)([\w+/%-]{16,}=*)(?![\w.])"
-_PATH = rb"[\w.+@%~/\x80-\xff-]{1,4096}+"
+_PATH = rb"[A-Za-z0-9_.+@%~/\x80-\xff-]{1,4096}+"  # with \w, Python could not test this set in one look-up
 _BEFORE_PATH = rb"\dm|\\[nrt]| -[IL]|(?: |^)[\d&]?>>?|file://|val-core/|val-aux/|test_score/"
 
 _TOKEN_PREFIX = (
@@ -188,7 +188,7 @@ RULES = (
     Rule(
         "path",
         rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]",
-        rb"""[^/]?((?<=["'])/(?:%s (?=[\w.-]+/)){1,8}%s(?=["'])|/%s)""" % (_PATH, _PATH, _PATH),
+        rb"""[^/]?+((?<=["'])/(?:%s (?=[\w.-]+/)){1,8}%s(?=["'])|/%s)""" % (_PATH, _PATH, _PATH),
     ),
     Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s)" % (_BEFORE_PATH, _PATH)),
     Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s)" % _PATH),
