@@ -201,7 +201,7 @@ def _origin_of_stray_word(captured: Capture, text: str, earlier: list[Argument])
     if not (before := earlier[-1].origin if earlier else None):
         return None
     # A blank one comes from an escaped space, or from a quoted variable that is empty.
-    pattern = re.escape(text) if text.strip() else r"\\\s" if text else r"""(?<!\S)("\$\S+"|""|'')"""
+    pattern = rf"(?<![\w.]){re.escape(text)}" if text.strip() else r"\\\s" if text else r"""(?<!\S)("\$\S+"|""|'')"""
     lines = (
         line for line in (before.line, before.line + 1) if re.search(pattern, captured.scripts[before.path].line(line))
     )
