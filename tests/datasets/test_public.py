@@ -187,3 +187,19 @@ def test_scored_sources_are_verls():
     body = inspect.getsource(default_compute_score).split('"""')[2]
     assert set(re.findall(r'(?<!f)"([\w/-]+)"', body)) == {*SCORED_SOURCES, "aime"}
     assert is_scored("aime-2024") and not is_scored("AIME2024")
+
+
+def test_a_shared_folder_never_mixes_two_sets(data, tmp_path):
+    write(tmp_path / "dapo-math-17k.parquet", [dapo_row(1, "1")])
+    write(tmp_path / "aime-2024.parquet", [dapo_row(2, "2")])
+    for name in ("dapo-math-17k", "aime-2024", "dapo-math-17k"):
+        assert data(name, "--local_dataset_path", tmp_path, "--local_save_dir", tmp_path).exit_code == 0
+    assert [truth for split in ("train", "test") for _, truth in pairs(tmp_path / f"{split}.parquet")] == ["1", "2"]
+    write(tmp_path / "aime-2025.parquet", [dapo_row(3, "3")])
+    assert "several tables" in data("aime-2024", "--local_dataset_path", tmp_path).output
+
+
+def test_a_second_run_into_the_sources_folder(data, tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.jsonl").write_text('{"question": "q", "answer": "#### 1"}')
+    assert [data("gsm8k", "--local_dataset_path", tmp_path, "-o", tmp_path).exit_code for _ in range(2)] == [0, 0]

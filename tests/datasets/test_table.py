@@ -145,3 +145,9 @@ def test_the_example(tmp_path, verl_dataset):
     truths = {row["reward_model"]["ground_truth"] for row in rows}
     assert {"007", "1/2", "NA", "十二"} <= truths
     assert all(default_compute_score(rows[0]["data_source"], f"\\boxed{{{truth}}}", truth) == 1 for truth in truths)
+
+
+@pytest.mark.parametrize("end", ["", ","])
+def test_a_stray_separator_never_shifts_an_answer(table, tmp_path, end):
+    result = table("a.csv", f"question,answer,note\na,1,{end}\nb,1,000,{end}\nc,3,x{end}\n")
+    assert pairs(tmp_path / "train.parquet") == [("a", "1"), ("c", "3")] and "a.csv:3" in result.output

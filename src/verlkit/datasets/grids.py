@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import math
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,11 +50,16 @@ def _rows_below_header(lines: Iterator[Line], columns: Sequence[Column], *, can_
         if (places := find_columns(header := _titles(cells), columns)) is not None:
             break
     assert places is not None, "the caller has seen the header"
+    # A stray separator shifts the later cells, which shows only as an empty extra one where the last column is empty.
+    width = None if max(places) < len(header) - 1 else math.inf
     for number, cells in lines:
         titles = _titles(cells)
         if titles == header or not (any(titles) or any(isinstance(cell, Unreadable) for cell in cells)):
             continue
-        if can_spill and any(titles[len(header) :]):
+        spills = any(titles[len(header) :])
+        if width is None and not spills:
+            width = max(len(header), len(cells))  # some writers end every row with a separator
+        if can_spill and (spills or len(cells) > (width or math.inf)):
             yield number, (Unreadable("more cells than the header has; quote text that holds the separator"),) * 2
         else:
             yield number, tuple(cells[place] if place < len(cells) else "" for place in places)

@@ -71,7 +71,7 @@ def _reworded(question: str, scorer: Scorer, instruction: str | None) -> str:
 def prepare_public(
     dataset: PublicSet, folder: Path, source: Path | None = None, instruction: str | None = None, copies: int = 1
 ) -> Prepared:
-    files = local_files(dataset, source) if source else hub_files(dataset)
+    files = local_files(dataset, source, folder) if source else hub_files(dataset)
     _protect((path for paths in files.values() for path in paths), folder, files)
     scorer, dropped = dataset.scorer, Tally()
     splits = {
