@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from verlkit.datasets.arrow import BATCH_ROWS
+from verlkit.datasets import build
 from verlkit.datasets.cells import Cell, Message, Row, Unreadable
 from verlkit.datasets.scorers import Scorer
 from verlkit.datasets.tally import Tally
@@ -18,22 +20,11 @@ from verlkit.errors import InputError
 from verlkit.files import atomic_path
 
 IMAGE_MARKER = "<image>"
+GROUP_ROWS = 1024  # one column of a row group holds at most 2 GiB
 REPEAT = "a repeat of an earlier row"
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell these; UTF-8 cannot
-_TEXT = pa.string()
-# The same for every data set, because verl can join only files whose types agree.
-_SCHEMA = pa.schema(
-    {
-        "data_source": _TEXT,
-        "prompt": pa.list_(pa.struct({"role": _TEXT, "content": _TEXT})),
-        "ability": _TEXT,
-        "reward_model": pa.struct({"style": _TEXT, "ground_truth": _TEXT}),
-        "extra_info": pa.struct({"split": _TEXT, "index": pa.int64(), "question": _TEXT, "answer": _TEXT}),
-    }
-)
 # With this note `datasets` decodes the images, and verl then converts them to RGB.
-_IMAGE_SCHEMA = _SCHEMA.append(pa.field("images", pa.list_(pa.struct({"bytes": pa.binary(), "path": _TEXT}))))
 _IMAGE_NOTE = {"huggingface": json.dumps({"info": {"features": {"images": [{"_type": "Image"}]}}})}
 
 
@@ -118,15 +109,37 @@ def with_instruction(question: str, instruction: str) -> str:
     return f"{question} {instruction}" if instruction else question
 
 
-def _record(problem: Problem, split: str, index: int, data_source: str, wording: Callable[[str], str]) -> Any:
-    return {
-        "data_source": data_source,
-        "prompt": [*problem.earlier_messages, ("user", wording(problem.question))],
-        "ability": "math",
-        "reward_model": ("rule", problem.truth),
-        "extra_info": (split, index, problem.question, problem.solution),
-        "images": [(image, None) for image in problem.images],
+def _table(problems: Sequence[Problem], first: int, split: str, data_source: str, wording: Callable[[str], str]) -> Any:
+    """The same types for every data set, because verl can join only files whose types agree."""
+    rows = len(problems)
+    chats = [(*problem.earlier_messages, ("user", wording(problem.question))) for problem in problems]
+    roles, contents = zip(*chain.from_iterable(chats), strict=True)
+    columns = {
+        "data_source": build.texts([data_source] * rows),
+        "prompt": build.lists(chats, build.structs(role=build.texts(roles), content=build.texts(contents))),
+        "ability": build.texts(["math"] * rows),
+        "reward_model": build.structs(
+            style=build.texts(["rule"] * rows), ground_truth=build.texts(problem.truth for problem in problems)
+        ),
+        "extra_info": build.structs(
+            split=build.texts([split] * rows),
+            index=build.integers(range(first, first + rows)),
+            question=build.texts(problem.question for problem in problems),
+            answer=build.texts(problem.solution for problem in problems),
+        ),
     }
+    if images := [image for problem in problems for image in problem.images]:
+        stored = build.structs(bytes=build.blobs(images), path=pa.nulls(len(images), pa.string()))
+        columns["images"] = build.lists([problem.images for problem in problems], stored)
+    return pa.Table.from_arrays(list(columns.values()), list(columns), metadata=_IMAGE_NOTE if images else None)
+
+
+def _write(problems: Sequence[Problem], path: Path, make_table: Callable[[Sequence[Problem], int], Any]) -> None:
+    opening = make_table(problems[:GROUP_ROWS], 0)
+    with pq.ParquetWriter(path, opening.schema) as writer:
+        writer.write_table(opening)
+        for first in range(GROUP_ROWS, len(problems), GROUP_ROWS):
+            writer.write_table(make_table(problems[first : first + GROUP_ROWS], first))
 
 
 def write_splits(
@@ -135,11 +148,9 @@ def write_splits(
     """Write `folder/SPLIT.parquet` and return the row counts. No file is replaced until all are whole."""
     with ExitStack() as scratch_files:
         for split, problems in splits.items():
-            schema = _IMAGE_SCHEMA.with_metadata(_IMAGE_NOTE) if problems[0].images else _SCHEMA
             scratch = scratch_files.enter_context(atomic_path(folder / f"{split}.parquet"))
-            with pq.ParquetWriter(scratch, schema) as writer:
-                for start in range(0, len(problems), BATCH_ROWS):
-                    numbered = enumerate(problems[start : start + BATCH_ROWS], start)
-                    records = [_record(problem, split, index, data_source, wording) for index, problem in numbered]
-                    writer.write_table(pa.Table.from_pylist(records, schema))
+            try:
+                _write(problems, scratch, partial(_table, split=split, data_source=data_source, wording=wording))
+            except OverflowError as error:
+                raise InputError("the prompts or images average over 2 MiB a row, which is too large") from error
     return {folder / f"{split}.parquet": len(problems) for split, problems in splits.items()}
