@@ -11,12 +11,10 @@ open_log() {
     until stamp=$(date -u +%Y%m%dT%H%M%SZ) && [[ ! -e $RUN_DIR/logs/$stamp.log ]]; do sleep 0.2; done
     launch_record=$RUN_DIR/launches/$stamp attempt_log=$RUN_DIR/logs/$stamp.log
     mkdir -p -- "$launch_record" "$RUN_DIR/logs"
-    local nodes per_node steps show=cat
-    nodes=$(setting trainer.nnodes) per_node=$(setting trainer.n_gpus_per_node) steps=$(setting trainer.total_training_steps)
+    local steps show=cat devices=$((node_count * devices_per_node))
+    steps=$(setting trainer.total_training_steps)
     [[ $steps != null ]] || steps=
-    [[ $nodes$per_node =~ ^[0-9]+$ ]] || nodes=0 per_node=0
-    echo "verlkit launch: format=1 recipe=${recipe_name// /_} device=$DEVICE devices=$((nodes * per_node))${steps:+ steps=$steps}" \
-        >"$attempt_log"
+    echo "verlkit launch: format=1 recipe=${recipe_name// /_} device=$DEVICE devices=$devices${steps:+ steps=$steps}" >"$attempt_log"
     # The trainer writes to the file itself, so a closed terminal or pipe can neither block it nor cost a line.
     if is_rehearsal; then show=show_gist; fi
     follow_log "$show"

@@ -16,6 +16,8 @@ take_cluster_from_slurm() {
 
 find_role() {
     node_count=$(setting trainer.nnodes) devices_per_node=$(setting trainer.n_gpus_per_node)
+    [[ "$node_count $devices_per_node" =~ ^[1-9][0-9]*\ [1-9][0-9]*$ ]] ||
+        die "trainer.nnodes and trainer.n_gpus_per_node must be plain whole numbers. Set the knobs instead."
     if [[ $DEVICE == npu ]]; then ray_resource=NPU; else ray_resource=GPU; fi
     if [[ -n ${RAY_ADDRESS:-} && $RAY_ADDRESS != local ]]; then
         [[ $RAY_ADDRESS != *://* ]] || die "RAY_ADDRESS is $RAY_ADDRESS, but the trainer must run on a node of the \

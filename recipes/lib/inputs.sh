@@ -48,7 +48,7 @@ caller_chose() {
         if [[ -n $(printenv "$name") ]]; then return 0; fi
     done
     for argument in "${arguments[@]:${#arguments[@]}-caller_argument_count}"; do
-        if [[ $argument == *"$key"=* ]]; then return 0; fi
+        if [[ ${argument#"${argument%%[!+]*}"} == "$key"=* ]]; then return 0; fi
     done
     return 1
 }
@@ -61,7 +61,7 @@ must_exist() {
 list_missing_inputs() {
     local model file key knob
     model=$(path_setting actor_rollout_ref.model.path)
-    if [[ -n $model && ! -f $model/config.json ]] && must_exist model.path MODEL_PATH; then
+    if [[ -n $model && ! -f $model/config.json ]] && must_exist actor_rollout_ref.model.path MODEL_PATH; then
         echo "there is no model in $model (no config.json)." \
             "Set MODEL_PATH to a folder of Hugging Face weights, such as 'hf download NAME --local-dir FOLDER' makes."
     fi

@@ -26,7 +26,8 @@ prepare_rehearsal() {
     if [[ $run_kind == *miniature* ]]; then
         local shrunk=("${arguments[@]}")
         arguments=("${full_size_arguments[@]}")
-        preflight
+        # Not held against it: few rows or steps, which are usual here, and the memory of a device it may not run on.
+        preflight --ignore={data-rows,learning-rate,training-memory,rollout-memory,tight-memory}
         arguments=("${shrunk[@]}")
     fi
     trainer=("$PYTHON" -m verlkit.cli.on_cpu train --materials "$materials" --)

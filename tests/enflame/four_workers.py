@@ -30,8 +30,8 @@ class Reporter(Worker):
 
 def main(folder, groups):
     # Only to start quickly: Ray without its extra processes, and workers forked with torch imported.
-    os.environ.update(node._RAY_VARIABLES)
-    node._leave_out_dashboard()
+    os.environ.update(node.RAY_VARIABLES)
+    node.leave_out_dashboard()
     fork_server.start(folder)
     runtime = {"py_executable": fork_server.WORKER_COMMAND}
     ray.init("local", num_cpus=16, object_store_memory=2**27, include_dashboard=False, runtime_env=runtime)

@@ -39,9 +39,7 @@ class Edits:
             given = [argument for argument in self.arguments if key_of(argument) == key]
             if before != value:
                 self.changes[reason].append(f"{_short(key)} {hydra_value(before)} -> {hydra_value(value)}")
-            elif not given:
-                continue
-            # Also when equal: an interpolation that gave this value might not once the rest has changed.
+            # Also when equal: the launcher knows no defaults, and an interpolation may give something else now.
             prefix = "" if given and given[0].startswith(key) else "++"
             self.arguments = [argument for argument in self.arguments if argument not in given]
             self.arguments.append(f"{prefix}{key}={hydra_value(value)}")

@@ -40,6 +40,7 @@ def shrink_batches(edits: Edits, materials: Materials, data_parallel: int) -> No
     mini = sizes[-2] if job.batches.mini_prompts < job.batches.prompts and len(sizes) > 1 else sizes[-1]
     if mini_batch_key(job.actor) in edits.chosen:
         mini = min(job.batches.mini_prompts, prompts)
+    edits.cap(_REASON, f"{ROLLOUT}.val_kwargs.n", 2)
     edits.switch_off(_REASON, {"data.gen_batch_size": None, "data.val_batch_size": None})
     edits.force(_REASON, {f"{ROLLOUT}.max_num_seqs": prompts * responses})
 

@@ -14,7 +14,7 @@ from verlkit.platforms.cpu.environment import WORKER_VARIABLES
 # Ray's CPU count only gates scheduling, and a laptop's real one would leave actors pending.
 RESOURCES = {"num_cpus": 64, "object_store_memory": 2**30}
 
-_RAY_VARIABLES = {
+RAY_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_worker_prestart": "0",  # prestarted workers would not come from the fork server
     "RAY_prestart_worker_first_driver": "0",
@@ -37,7 +37,7 @@ def driver_only() -> Iterator[None]:
     for name in list(os.environ):
         if re.fullmatch(r"\w+_VISIBLE_DEVICES|VERL_ENGINE_\w+", name):  # Ray would count the real devices
             del os.environ[name]
-    os.environ.update(WORKER_VARIABLES | _RAY_VARIABLES)
+    os.environ.update(WORKER_VARIABLES | RAY_VARIABLES)
     activate()
     yield
 
@@ -47,15 +47,16 @@ def new_node(loopback_only: bool) -> Iterator[None]:
     """For a process that starts a Ray node."""
     with driver_only(), tempfile.TemporaryDirectory(prefix="vk", ignore_cleanup_errors=True) as folder:
         if loopback_only:
-            os.environ.update(_LOOPBACK_ONLY, RAY_TMPDIR=folder)
+            # Ranks meet in a file: torch's TCP store would listen on every interface, and ask DNS for its name.
+            os.environ.update(_LOOPBACK_ONLY, RAY_TMPDIR=folder, DIST_INIT_METHOD=f"file://{folder}/ranks")
         for module in _SHARED_BY_WORKERS:
             import_module(module)
-        _leave_out_dashboard()
+        leave_out_dashboard()
         fork_server.start(Path(folder))
         yield
 
 
-def _leave_out_dashboard() -> None:
+def leave_out_dashboard() -> None:
     """Even with the dashboard and usage statistics off, Ray starts a process that asks cloud metadata addresses."""
     from ray._private.node import Node
 

@@ -1,9 +1,6 @@
 """The `cpu` entry of verl's platform registry."""
 
-import os
 import resource
-import socket
-from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
@@ -76,13 +73,9 @@ class CpuPlatform(DelegatingPlatform):
 _init_process_group = torch.distributed.init_process_group
 
 
-def _init_gloo_group(*_: object, timeout: timedelta | None = None, **__: object) -> None:
-    """verl asks for "cpu:gloo,cpu:gloo", which torch refuses; and torch's own store listens on every interface."""
-    rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    options: dict[str, Any] = {"master_listen_fd": socket.create_server((host, port)).detach()} if rank == 0 else {}
-    store = torch.distributed.TCPStore(host, port, world, is_master=rank == 0, **options)
-    _init_process_group("gloo", store=store, rank=rank, world_size=world, timeout=timeout)
+def _init_gloo_group(backend: str | None = None, *args: Any, **kwargs: Any) -> None:
+    """verl asks for "cpu:gloo,cpu:gloo", which torch refuses."""
+    _init_process_group("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
 
 
 torch.distributed.init_process_group = _init_gloo_group

@@ -16,22 +16,29 @@ def _grouped_name(name: str) -> str:
     return re.sub(r"local_experts\.(\d+)\.(linear_fc\d\.weight)", r"\2\1", name)
 
 
-def _with_grouped_experts(model: Any) -> Any:
+def _with_grouped_experts(model: Any, without: str | None = None) -> Any:
     """The model as mbridge would see it if its experts were one grouped layer, over the same tensors."""
     model = unwrap_model(model)
-    state = {_grouped_name(name): tensor for name, tensor in model.state_dict().items()}
+    state = {_grouped_name(name): tensor for name, tensor in model.state_dict().items() if name != without}
     return SimpleNamespace(decoder=model.decoder, state_dict=lambda: state)
+
+
+def _value_head(model: Any) -> str | None:
+    """A critic's head starts fresh, but mbridge first looks for an `lm_head`, which tied weights do not have."""
+    head = unwrap_model(model).state_dict().get("output_layer.weight")
+    return "output_layer.weight" if head is not None and len(head) == 1 else None
 
 
 def _map_separate_experts() -> None:
     load, to_global = Bridge.load_weights, Bridge._weight_name_mapping_mcore_local_to_global
 
     def load_weights(bridge: Any, models: list[Any], *args: Any, **kwargs: Any) -> None:
-        load(bridge, [_with_grouped_experts(model) for model in models], *args, **kwargs)
+        views = [_with_grouped_experts(model, without=_value_head(model)) for model in models]
+        load(bridge, views, *args, **kwargs)
 
     def global_names(bridge: Any, model: Any, consider_ep: bool = True) -> dict[str, str]:
         names = to_global(bridge, _with_grouped_experts(model), consider_ep)
-        return {name: names[_grouped_name(name)] for name in unwrap_model(model).state_dict() if "_extra_state" not in name}
+        return {name: names[_grouped_name(name)] for name in unwrap_model(model).state_dict() if _grouped_name(name) in names}
 
     Bridge.load_weights, Bridge._weight_name_mapping_mcore_local_to_global = load_weights, global_names
 

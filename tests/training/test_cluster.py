@@ -1,0 +1,139 @@
+"""The real launcher on two Ray nodes, in two network namespaces."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.launching import CISPO, environment, is_alive, logs, metric, run, start, wait_for
+from tests.support.network import HOST_ADDRESSES, two_hosts
+
+pytestmark = pytest.mark.slow
+
+UNRELATED_RAY = """
+import sys
+from verlkit.platforms.cpu.node import leave_out_dashboard
+leave_out_dashboard()
+import ray
+ray.init("local", num_cpus=8, num_gpus=1, object_store_memory=10**8, logging_level="error")
+for line in sys.stdin:
+    print("answer", ray.get(ray.remote(lambda: -int(line)).remote()), flush=True)
+"""
+
+
+class Cluster:
+    def __init__(self, folder, hosts):
+        self.folder, self.hosts, self.run_dir, self.launchers = folder, hosts, folder / "run", []
+
+    def launch(self, rank, *overrides, **knobs):
+        knobs = {"DEVICE": "cpu", "RUN_DIR": self.run_dir, "NNODES": 2, "MASTER_ADDR": HOST_ADDRESSES[0]} | knobs
+        command = [*self.hosts[rank], "bash", CISPO, *overrides]
+        self.launchers.append(start(command, self.folder, f"node{rank}.txt", NODE_RANK=rank, **knobs))
+        return self.launchers[-1]
+
+    def shown(self, rank):
+        return (self.folder / f"node{rank}.txt").read_text()
+
+    def wait_for_log(self, text, launcher):
+        wait_for(lambda: launcher.poll() is not None or text in "".join(logs(self.run_dir)), 400)
+        assert launcher.poll() is None, self.shown(0)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with two_hosts() as hosts:
+        cluster = Cluster(tmp_path, hosts)
+        yield cluster
+        for launcher in cluster.launchers:
+            launcher.terminate()
+            launcher.wait()
+
+
+@pytest.fixture
+def unrelated_ray(cluster):
+    """Another Python process, with a Ray cluster of its own, on the head's machine. Yields a test of its health."""
+    command = [*cluster.hosts[0], sys.executable, "-c", UNRELATED_RAY]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment(cluster.folder)}
+    with subprocess.Popen(command, **options) as process:
+
+        def works():
+            print(7, file=process.stdin, flush=True)
+            return process.stdout.readline() == "answer -7\n"
+
+        assert works()
+        yield works
+
+
+def descendants(launcher):
+    return psutil.Process(launcher.pid).children(recursive=True)
+
+
+def test_the_job_outlives_a_worker_node_and_ends_with_one_curve(cluster):
+    knobs = {"TOTAL_TRAINING_STEPS": 6, "SAVE_FREQ": 2, "MAX_RESTARTS": 1}
+    head, worker = cluster.launch(0, **knobs), cluster.launch(1, **knobs)
+    cluster.wait_for_log("step:3 - ", head)
+    victims = [psutil.Process(worker.pid), *descendants(worker)]
+    [rank] = [process for process in victims if process.name().startswith("ray::WorkerDict")]
+    assert rank.net_connections()[0].laddr.ip.endswith(HOST_ADDRESSES[1])
+    for process in victims:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    worker.wait()
+    worker = cluster.launch(1, **knobs)
+
+    assert head.wait(500) == 0, cluster.shown(0)
+    assert worker.wait(30) == 0, cluster.shown(1)
+    _, second = logs(cluster.run_dir)
+    assert "resuming from step 2" in second
+    assert list(metric(second, "critic/rewards/mean")) == [3, 4, 5, 6]
+    assert sorted(folder.name for folder in cluster.run_dir.glob("checkpoints/global_step_*")) == ["global_step_6"]
+    report = run([sys.executable, "-m", "verlkit", "report", cluster.run_dir, "--format", "json"], cluster.folder)
+    assert [joined["steps"] for joined in json.loads(report.stdout)["runs"]] == [6]
+
+
+def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and_ctrl_c(cluster, unrelated_ray):
+    assert cluster.launch(0, JOIN_SECONDS=45).wait(200) == 1
+    assert "Missing: NODE_RANK 1" in cluster.shown(0)
+    assert unrelated_ray()
+
+    head, worker = cluster.launch(0, TOTAL_TRAINING_STEPS=500), cluster.launch(1)
+    cluster.wait_for_log("all 2 nodes have joined", head)
+    without_token = f"import ray._raylet as r; r.GcsClient(address='{HOST_ADDRESSES[0]}:6766').internal_kv_keys(b'')"
+    stranger = run([*cluster.hosts[1], sys.executable, "-c", without_token], cluster.folder)
+    assert "AuthenticationError" in stranger.stderr
+    started = [process.pid for launcher in (head, worker) for process in descendants(launcher)]
+    os.killpg(head.pid, signal.SIGINT)
+    assert (head.wait(60), worker.wait(60)) == (130, 130)
+    assert not any(map(is_alive, started))
+    assert unrelated_ray()
+
+
+def test_a_worker_without_a_head_gives_up_at_the_deadline(cluster):
+    assert cluster.launch(1, JOIN_SECONDS=2).wait(60) == 1
+    assert f"no head answered at {HOST_ADDRESSES[0]}:6766 in 2 s" in cluster.shown(1)
+
+
+def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster):
+    (data := cluster.folder / "data").mkdir()
+    (data / "train.jsonl").write_text("{}")
+    own_disk = f'mount -t tmpfs none {data} && echo other >{data}/train.jsonl && exec "$@"'
+    cluster.hosts[1].extend(["unshare", "--mount", "sh", "-c", own_disk, "sh"])
+    knobs = {"TRAIN_FILE": data / "train.jsonl", "PREFLIGHT": 0}
+    head, worker = cluster.launch(0, **knobs), cluster.launch(1, **knobs)
+    assert (head.wait(300), worker.wait(60)) == (1, 1)
+    assert f"{data}/train.jsonl is different on node 1" in cluster.shown(0)
+
+
+def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and_stays_up(cluster, unrelated_ray):
+    (cluster.folder / "reward.py").write_text("import os\ndef compute_score(**_): return int(os.environ['TASK_QUEUE_ENABLE'])")
+    [server] = [process for process in psutil.Process().children(recursive=True) if process.name() == "gcs_server"]
+    port = server.net_connections()[0].laddr.port
+    knobs = {"RAY_ADDRESS": f"127.0.0.1:{port}", "NNODES": 1, "TOTAL_TRAINING_STEPS": 1, "TP": 1, "ROLLOUT_TP": 1, "NPUS_PER_NODE": 1}
+    assert cluster.launch(0, "reward.custom_reward_function.path=reward.py", **knobs).wait(500) == 0, cluster.shown(0)
+    assert metric(logs(cluster.run_dir)[0], "critic/score/mean") == {1: 2}
+    assert unrelated_ray()
