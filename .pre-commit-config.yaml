@@ -45,7 +45,7 @@ repos:
         name: logs are sanitized
         language: system
         entry: .venv/bin/verlkit sanitize --check
-        files: ^recipes/[^/]+/logs/.*\.(log|txt|gz)$|\.log(\.gz)?$
+        files: ^recipes/[^/]+/logs/.*\.jsonl$|\.log(\.gz)?$
       - id: generated-tables
         name: generated tables are fresh
         language: system

@@ -32,10 +32,11 @@ lint: setup
 	PATH="$(BIN):$$PATH" "$(BIN)/pre-commit" run --all-files
 
 bench: setup
-	for area in check plan runs datasets commands rehearsal; do PATH="$(BIN):$$PATH" python -m benchmarks.$$area || exit; done
+	for area in check plan runs data enflame commands rehearsal; do PATH="$(BIN):$$PATH" python -m benchmarks.$$area || exit; done
 
 results: setup
 	"$(BIN)/python" -m verlkit.cli.results
+	"$(BIN)/python" -m verlkit.cli.rule_page docs/rules.md
 
 # Vision models need a CUDA build of torch for torchvision's sake: 5.6 GB, so it has an environment of its own.
 .venv-vision/.ready: pyproject.toml

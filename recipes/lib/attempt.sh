@@ -47,7 +47,7 @@ for package in sorted((d.name or "", d.version) for d in importlib.metadata.dist
 watch_trainer() {
     local keep=$1 pruned_at='' last_step=0 step progress_at=$SECONDS looked_at=$SECONDS
     while is_running "$trainer_session"; do
-        sleep 0.25
+        { sleep 0.25; } 2>/dev/null # or bash reports a killed trainer by its command line
         ((SECONDS - looked_at >= (STALL_SECONDS < 100 ? 1 : 10))) || continue
         looked_at=$SECONDS
         if [[ $(tracked_step) != "$pruned_at" ]]; then

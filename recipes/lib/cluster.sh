@@ -71,7 +71,8 @@ start_ray() {
     ulimit -Sn "$(ulimit -Hn)" 2>/dev/null || true # a large job opens more sockets than the usual 1024
     mkdir -p -- "$RUN_DIR/nodes"
     ray_log=$RUN_DIR/nodes/$NODE_RANK.log
-    start_session "${ray[@]}" start "${options[@]}" "--resources={$resources}" "$@" </dev/null >>"$ray_log" 2>&1
+    # The node stops only when the job is over, so there is nothing to drain.
+    RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 start_session "${ray[@]}" start "${options[@]}" "--resources={$resources}" "$@" </dev/null >>"$ray_log" 2>&1
     ray_session=$started
     if is_rehearsal; then export VERLKIT_NODES_FORK=1; fi # every node has a fork server for the trainer to use
 }
@@ -84,7 +85,8 @@ start_head() {
         die "port $RAY_PORT of $MASTER_ADDR is in use. Set another RAY_PORT on every node."
     fi
     # Its own folder: in the usual one, Ray would offer this cluster to every other program on the machine.
-    start_ray --head "--port=$RAY_PORT" --include-dashboard=false "--temp-dir=${RAY_TMPDIR:-/tmp}/ray-$UID-$RAY_PORT"
+    start_ray --head "--port=$RAY_PORT" --include-dashboard=false --ray-client-server-port=0 \
+        "--temp-dir=${RAY_TMPDIR:-/tmp}/ray-$UID-$RAY_PORT"
 }
 
 bring_up_cluster() {

@@ -42,7 +42,7 @@ start_session() {
 }
 
 end_session() {
-    signal_session "$1" 10
+    signal_session "$1" 10 2>/dev/null # or bash reports each job that the signal ended
     kill -s KILL -- "-${watchdogs[$1]}" "${watchdogs[$1]}" 2>/dev/null || true
     wait "${watchdogs[$1]}" 2>/dev/null || true
     unset "watchdogs[$1]"

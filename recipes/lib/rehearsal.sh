@@ -20,16 +20,17 @@ set PYTHON to its .venv/bin/python." 2
     full_size_arguments=("${arguments[@]}") arguments=("${answer[@]:3}")
 }
 
+# Not held against it: few rows or steps, which are usual here, and the memory of a device that it may never run on.
+check_at_full_size() {
+    local arguments=("${full_size_arguments[@]}")
+    preflight --ignore={data-rows,learning-rate,training-memory,rollout-memory,tight-memory} 2>&1 |
+        sed '/^arguments: \(skipped\|no errors\)/d' >&2
+}
+
 prepare_rehearsal() {
     shrink_arguments --to-train
     # A small real model is trained for its own sake, in whatever layout suits it here.
-    if [[ $run_kind == *miniature* ]]; then
-        local shrunk=("${arguments[@]}")
-        arguments=("${full_size_arguments[@]}")
-        # Not held against it: few rows or steps, which are usual here, and the memory of a device it may not run on.
-        preflight --ignore={data-rows,learning-rate,training-memory,rollout-memory,tight-memory}
-        arguments=("${shrunk[@]}")
-    fi
+    if [[ $run_kind == *miniature* ]]; then check_at_full_size; fi
     trainer=("$PYTHON" -m verlkit.cli.on_cpu train --materials "$materials" --)
     ray=("$PYTHON" -m verlkit.cli.on_cpu ray --)
 }

@@ -73,8 +73,8 @@ def all_recipes() -> list[Recipe]:
 
 
 def find_recipe(name: str) -> Recipe:
-    """The recipe called `name`, or the one in the folder `name`."""
-    for folder in (recipes_root() / name, Path(name)):
+    """The recipe called `name`, or the one in the folder `name`. With a slash it is always a folder."""
+    for folder in [Path(name)] if "/" in name else [recipes_root() / name, Path(name)]:
         if (folder / "recipe.toml").is_file():
             return read_recipe(folder.resolve())
     raise VerlkitError(f"no recipe is called {name!r}. Choose from: {', '.join(r.name for r in all_recipes())}")

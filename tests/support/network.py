@@ -7,12 +7,12 @@ from ipaddress import ip_address
 from pathlib import Path
 
 HOST_ADDRESSES = ("192.0.2.1", "192.0.2.2")
+_AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 
 def loopback_only(*command):
     """`command`, run in a new network namespace that has nothing but loopback."""
-    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    return ["unshare", "--net", *as_root, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
+    return ["unshare", "--net", *_AS_ROOT, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
 
 
 def as_plain_user(*command):
@@ -39,14 +39,15 @@ def attempts_to_leave(pid):
 @contextmanager
 def two_hosts():
     """Two namespaces joined by one cable and to nothing else. Yields, for each, the prefix that runs a command there."""
+    enter_as_root = ["--user", "--preserve-credentials"] if _AS_ROOT else []
     with ExitStack() as stack:
 
         def hold(*prefix):
             holder = subprocess.Popen([*prefix, "sh", "-c", "echo && read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             stack.enter_context(holder).stdout.readline()
-            return holder.pid, ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+            return holder.pid, ["nsenter", f"--target={holder.pid}", "--net", *enter_as_root]
 
-        _, first = hold("unshare", "--net", "--map-root-user")
+        _, first = hold("unshare", "--net", *_AS_ROOT)
         second_pid, second = hold(*first, "unshare", "--net")
         subprocess.check_call([*first, "ip", "link", "add", "cable0", "type", "veth", "peer", "cable1", "netns", str(second_pid)])
         for number, host in enumerate((first, second)):

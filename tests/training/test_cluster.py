@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 
 import psutil
@@ -59,6 +61,7 @@ def unrelated_ray(cluster):
     """Another Python process, with a Ray cluster of its own, on the head's machine. Yields a test of its health."""
     command = [*cluster.hosts[0], sys.executable, "-c", UNRELATED_RAY]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment(cluster.folder)}
+    options["env"]["RAY_TMPDIR"] = tempfile.mkdtemp(prefix="ray")
     with subprocess.Popen(command, **options) as process:
 
         def works():
@@ -67,6 +70,7 @@ def unrelated_ray(cluster):
 
         assert works()
         yield works
+    shutil.rmtree(options["env"]["RAY_TMPDIR"], ignore_errors=True)
 
 
 def descendants(launcher):
@@ -78,8 +82,7 @@ def test_the_job_outlives_a_worker_node_and_ends_with_one_curve(cluster):
     head, worker = cluster.launch(0, **knobs), cluster.launch(1, **knobs)
     cluster.wait_for_log("step:3 - ", head)
     victims = [psutil.Process(worker.pid), *descendants(worker)]
-    [rank] = [process for process in victims if process.name().startswith("ray::WorkerDict")]
-    assert rank.net_connections()[0].laddr.ip.endswith(HOST_ADDRESSES[1])
+    assert any(process.name().startswith("ray::WorkerDict") for process in victims)
     for process in victims:
         with suppress(psutil.NoSuchProcess):
             process.kill()

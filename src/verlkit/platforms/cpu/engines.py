@@ -2,9 +2,10 @@
 
 import logging
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from transformers import AttentionInterface
+from transformers import AttentionInterface, AutoModelForTokenClassification
 from verl.workers import engine
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 
@@ -42,6 +43,13 @@ def _log_first_image(patch_embedding: Any) -> None:
     hook = patch_embedding.register_forward_pre_hook(log_once)
 
 
+def _load_value_model(local_path: str, torch_dtype: Any, model_config: Any, trust_remote_code: bool) -> Any:
+    """verl's own loader insists on flash attention."""
+    return AutoModelForTokenClassification.from_pretrained(
+        local_path, dtype=torch_dtype, config=model_config, trust_remote_code=trust_remote_code
+    )
+
+
 @engine.EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cpu")
 class CpuFsdpEngineWithLMHead(_Fsdp2OnCpu, engine.FSDPEngineWithLMHead):
     pass
@@ -49,7 +57,9 @@ class CpuFsdpEngineWithLMHead(_Fsdp2OnCpu, engine.FSDPEngineWithLMHead):
 
 @engine.EngineRegistry.register(model_type="value_model", backend=["fsdp", "fsdp2"], device="cpu")
 class CpuFsdpEngineWithValueHead(_Fsdp2OnCpu, FSDPEngineWithValueHead):
-    pass
+    def _build_module(self) -> Any:
+        with patch("verl.utils.model.load_valuehead_model", _load_value_model):
+            return super()._build_module()
 
 
 if engine.MegatronEngine is not None:

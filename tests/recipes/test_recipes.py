@@ -1,0 +1,135 @@
+import json
+import re
+import shutil
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.launching import CISPO, ROOT, dry_run, metric, run
+from verlkit.catalogue import all_recipes, find_recipe, read_recipe
+from verlkit.cli.main import main
+from verlkit.errors import VerlkitError
+from verlkit.job.load import job_from_arguments
+from verlkit.rehearse.edits import key_of
+from verlkit.results.status import published
+
+every_recipe = pytest.mark.parametrize("recipe", all_recipes(), ids=lambda recipe: recipe.name)
+
+
+def verlkit(*words, **variables):
+    return CliRunner().invoke(main, list(map(str, words)), env=variables)
+
+
+def findings(recipe, **knobs):
+    [launcher] = json.loads(verlkit("check", recipe.launcher, "--format", "json", **knobs).stdout)["launchers"]
+    assert launcher["checked"]
+    return launcher["findings"]
+
+
+@every_recipe
+def test_it_passes_the_check_and_its_readme_explains_every_finding(recipe):
+    for finding in findings(recipe):
+        assert finding["severity"] != "error"
+        assert f"`{finding['rule']}`" in (recipe.folder / "README.md").read_text()
+
+
+@every_recipe
+def test_its_arguments_build_verls_own_dataclasses(recipe, tmp_path):
+    import verl
+    from hydra import compose, initialize_config_dir
+    from verl.trainer.ppo.utils import need_critic, need_reference_policy
+    from verl.utils.config import omega_conf_to_dataclass, validate_config
+
+    with initialize_config_dir(f"{verl.__path__[0]}/trainer/config", version_base=None):
+        config = compose("ppo_trainer", dry_run(recipe.launcher, tmp_path))
+    validate_config(config, need_reference_policy(config), need_critic(config))
+    actor, reference, rollout = (omega_conf_to_dataclass(config.actor_rollout_ref[name]) for name in ("actor", "ref", "rollout"))
+    assert rollout.name == "vllm"
+    assert (config.trainer.nnodes, config.trainer.n_gpus_per_node) == (recipe.nodes, recipe.devices_per_node)
+    assert actor.strategy == reference.strategy == recipe.engine.lower()
+    assert "optimizer" in actor.checkpoint.save_contents
+    assert all(isinstance(value, str) for value in config.ray_kwargs.ray_init.runtime_env.env_vars.values())
+    if actor.strategy == "megatron":
+        assert actor.engine.expert_tensor_parallel_size
+        assert reference.engine.override_transformer_config == actor.engine.override_transformer_config
+
+
+@every_recipe
+def test_it_gives_no_key_twice(recipe, tmp_path):
+    assert set(Counter(map(key_of, dry_run(recipe.launcher, tmp_path))).values()) == {1}
+
+
+@every_recipe
+def test_the_file_from_new_stands_alone_and_gives_the_same_arguments(recipe, tmp_path):
+    assert verlkit("new", recipe.name, tmp_path / "elsewhere").exit_code == 0
+    assert [file.name for file in (tmp_path / "elsewhere").iterdir()] == ["run.sh"]
+    bare = {"PATH": "/usr/bin:/bin", "PYTHON": "/no/python"}
+    assert dry_run("elsewhere/run.sh", tmp_path, "a=b", **bare) == dry_run(recipe.launcher, tmp_path, "a=b")
+
+
+@every_recipe
+def test_its_published_rehearsal_trained_and_saved(recipe):
+    [rehearsal] = [record for record in published(recipe) if record.status == "rehearsed"]
+    log = "".join(file.read_text() for file in rehearsal.folder.rglob("*.log"))
+    assert len(metric(log, "actor/grad_norm")) >= 2
+    assert metric(log, "timing_s/save_checkpoint")
+
+
+@pytest.mark.parametrize(("stages", "ends"), [(16, (5, 5)), (8, (11, 11)), (4, (23, 23)), (32, (2, 2))])
+def test_the_235b_layer_split_follows_the_pipeline_size(tmp_path, stages, ends):
+    job = job_from_arguments(dry_run(find_recipe("qwen3-235b-grpo-64card").launcher, tmp_path, PP=stages))
+    for role in (job.actor, job.reference):
+        assert (role.layout.first_stage_layers, role.layout.last_stage_layers) == ends
+        assert (94 - sum(ends)) % (stages - 2) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "knobs"),
+    [("qwen3-235b-grpo-64card", {"NNODES": "4"}), ("qwen3.5-122b-longseq", {"EP": "32"}), ("qwen3-32b-gspo", {"ULYSSES": "3"})],
+)
+def test_a_knob_that_breaks_the_layout_gets_an_error_with_valid_values(name, knobs):
+    errors = [finding for finding in findings(find_recipe(name), **knobs) if finding["severity"] == "error"]
+    assert errors
+    assert re.search(r"=\d", errors[0]["fix"])
+
+
+def test_rollout_expert_parallelism_follows_the_rollout_and_not_the_trainer(tmp_path):
+    launcher = find_recipe("qwen3.5-122b-longseq").launcher
+    assert job_from_arguments(dry_run(launcher, tmp_path, EP=8, ROLLOUT_TP=8, ROLLOUT_DP=4)).rollout.ep == 32
+
+
+def test_a_folder_copied_within_recipes_is_an_experiment_of_its_own(tmp_path):
+    shutil.copytree(ROOT / "recipes/lib", tmp_path / "lib")
+    shutil.copytree(CISPO.parent, tmp_path / "mine")
+    assert f"trainer.default_local_dir={tmp_path}/runs/mine/checkpoints" in dry_run("mine/run.sh", tmp_path)
+
+
+def test_new_keeps_an_edited_file_and_names_the_recipes(tmp_path):
+    (tmp_path / "run.sh").write_text("mine")
+    assert verlkit("new", "qwen3-8b-grpo", tmp_path).exit_code == 2
+    assert (tmp_path / "run.sh").read_text() == "mine"
+    assert "qwen3-8b-grpo" in verlkit("new", "qwen3-8b", tmp_path / "other").output
+
+
+def test_the_file_from_new_can_be_checked_and_says_when_it_has_no_preflight(tmp_path):
+    verlkit("new", "qwen2.5-0.5b-cispo", tmp_path)
+    assert verlkit("check", tmp_path / "run.sh").exit_code == 0
+    assert verlkit("check", tmp_path / "run.sh", TP="4").exit_code == 1
+    assert "DEVICE=cpu needs verlkit" in run(["bash", "run.sh"], tmp_path, DEVICE="cpu", PYTHON="false").stderr
+
+
+def test_list_shows_every_recipe():
+    listed = json.loads(verlkit("list", "--format", "json").stdout)["recipes"]
+    assert [entry["name"] for entry in listed] == sorted(path.parent.name for path in ROOT.glob("recipes/*/run.sh"))
+    assert re.search(r"qwen3-235b-grpo-64card +Qwen3-235B-A22B +GRPO +Megatron +8 x 8 910B3", verlkit("list").output)
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [(("format = 1", "format = 2"), "upgrade"), (("nodes = 1", 'nodes = "1"'), "'nodes'"), (("stack", "stak"), "'stak'"), (("= 4", "="), "line")],
+)
+def test_a_bad_recipe_toml_is_named(tmp_path, edit, named):
+    (tmp_path / "recipe.toml").write_text((CISPO.parent / "recipe.toml").read_text().replace(*edit))
+    with pytest.raises(VerlkitError, match=named):
+        read_recipe(tmp_path)
