@@ -49,6 +49,15 @@ def locate(master: str) -> None:
     print(head, own, next(name for name in interfaces if any(entry.address == own for entry in interfaces[name])))
 
 
+def run_ray(*arguments: str) -> None:
+    """Ray's command line, less the client server: a door for remote code on a fixed port, which no option shuts."""
+    from ray._private.node import Node
+    from ray.scripts.scripts import cli
+
+    Node.start_ray_client_server = lambda _: None
+    cli(arguments)
+
+
 def await_head(address: str, seconds: str, token: str) -> None:
     deadline = time.monotonic() + int(seconds)
     if not wait_until(lambda: is_listening(address), deadline):
@@ -101,18 +110,24 @@ def describe_shortfall(nodes: list[Any], resource: str, node_count: int, per_nod
     )
 
 
-def gather(address: str, seconds: str, resource: str, node_count: str, per_node: str, *paths: str) -> None:
+def gather(address: str, head: str, seconds: str, resource: str, node_count: str, per_node: str, *paths: str) -> None:
     """Waits until every device is there and free, then confirms that all nodes see the same files."""
+    import psutil
     import ray
 
+    def head_answers() -> bool:
+        if not psutil.pid_exists(int(head)):
+            fail("Ray's head stopped as it was starting; its output is in RUN_DIR/nodes/0.log.")
+        return ":" not in address or is_listening(address)
+
     deadline = time.monotonic() + int(seconds)
-    if ":" in address and not wait_until(lambda: is_listening(address), deadline):
-        fail(f"no Ray head answered at {address} in {seconds} s (JOIN_SECONDS); its output is under RUN_DIR/nodes.")
+    if not wait_until(head_answers, deadline):
+        fail(f"no Ray head answered at {address} in {seconds} s (JOIN_SECONDS).")
     while not ray.is_initialized():
         try:
             ray.init(address, log_to_driver=False, logging_level="error")
         except (ConnectionError, RuntimeError) as error:  # this machine's own node may still be starting
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or not head_answers():
                 fail(f"cannot join Ray at {address}: {error}")
             ray.shutdown()
             time.sleep(1)
@@ -169,6 +184,6 @@ def follow(address: str, ray_process: str, result_file: str) -> None:
 if __name__ == "__main__":
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     steps: dict[str, Callable[..., None]] = {
-        step.__name__.replace("_", "-"): step for step in (locate, await_head, gather, announce, follow)
+        step.__name__.replace("_", "-"): step for step in (locate, run_ray, await_head, gather, announce, follow)
     }
     steps[sys.argv[1]](*sys.argv[2:])

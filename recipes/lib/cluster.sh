@@ -72,7 +72,8 @@ start_ray() {
     mkdir -p -- "$RUN_DIR/nodes"
     ray_log=$RUN_DIR/nodes/$NODE_RANK.log
     # The node stops only when the job is over, so there is nothing to drain.
-    RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 start_session "${ray[@]}" start "${options[@]}" "--resources={$resources}" "$@" </dev/null >>"$ray_log" 2>&1
+    RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 start_session "${ray[@]}" start "${options[@]}" "--resources={$resources}" "$@" \
+        <<<"$cluster_py" >>"$ray_log" 2>&1
     ray_session=$started
     if is_rehearsal; then export VERLKIT_NODES_FORK=1; fi # every node has a fork server for the trainer to use
 }
@@ -85,8 +86,7 @@ start_head() {
         die "port $RAY_PORT of $MASTER_ADDR is in use. Set another RAY_PORT on every node."
     fi
     # Its own folder: in the usual one, Ray would offer this cluster to every other program on the machine.
-    start_ray --head "--port=$RAY_PORT" --include-dashboard=false --ray-client-server-port=0 \
-        "--temp-dir=${RAY_TMPDIR:-/tmp}/ray-$UID-$RAY_PORT"
+    start_ray --head "--port=$RAY_PORT" --include-dashboard=false "--temp-dir=${RAY_TMPDIR:-/tmp}/ray-$UID-$RAY_PORT"
 }
 
 bring_up_cluster() {
@@ -105,8 +105,8 @@ bring_up_cluster() {
         mapfile -t -O "${#paths[@]}" paths < <(path_setting "$key")
     done
     say "waiting up to $JOIN_SECONDS s for $node_count x $devices_per_node devices at $ray_address"
-    cluster_tool gather "$ray_address" "$JOIN_SECONDS" "$ray_resource" "$node_count" "$devices_per_node" "${paths[@]}" \
-        >>"$attempt_log" 2>&1 || exit 1
+    cluster_tool gather "$ray_address" "${ray_session:-$$}" "$JOIN_SECONDS" "$ray_resource" "$node_count" \
+        "$devices_per_node" "${paths[@]}" >>"$attempt_log" 2>&1 || exit 1
 }
 
 tell_workers() {

@@ -44,7 +44,7 @@ launch() {
     check_inputs
     describe_experiment
     trainer=("$PYTHON" -m verl.trainer.main_ppo)
-    ray=("$PYTHON" -m ray.scripts.scripts)
+    ray=("$PYTHON" - run-ray)
     if is_rehearsal; then prepare_rehearsal; else preflight --preflight; fi
     find_role
 

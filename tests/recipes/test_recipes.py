@@ -38,12 +38,18 @@ def test_it_passes_the_check_and_its_readme_explains_every_finding(recipe):
 def test_its_arguments_build_verls_own_dataclasses(recipe, tmp_path):
     import verl
     from hydra import compose, initialize_config_dir
+    from omegaconf import open_dict
     from verl.trainer.ppo.utils import need_critic, need_reference_policy
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 
     with initialize_config_dir(f"{verl.__path__[0]}/trainer/config", version_base=None):
         config = compose("ppo_trainer", dry_run(recipe.launcher, tmp_path))
     validate_config(config, need_reference_policy(config), need_critic(config))
+    with open_dict(ref := config.actor_rollout_ref.ref):  # as verl's worker does before it builds the reference
+        ref.ppo_mini_batch_size = config.actor_rollout_ref.actor.ppo_mini_batch_size
+        for name in ("micro_batch_size", "micro_batch_size_per_gpu", "max_token_len_per_gpu"):
+            ref[f"ppo_{name}"] = ref.pop(f"log_prob_{name}")
+        ref.use_dynamic_bsz = ref.pop("log_prob_use_dynamic_bsz")
     actor, reference, rollout = (omega_conf_to_dataclass(config.actor_rollout_ref[name]) for name in ("actor", "ref", "rollout"))
     assert rollout.name == "vllm"
     assert (config.trainer.nnodes, config.trainer.n_gpus_per_node) == (recipe.nodes, recipe.devices_per_node)

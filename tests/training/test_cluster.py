@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 from tests.support.launching import CISPO, environment, is_alive, logs, metric, run, start, wait_for
+from tests.support.stand_in_node import StandInNode
 from tests.support.network import HOST_ADDRESSES, two_hosts
 
 pytestmark = pytest.mark.slow
@@ -73,6 +75,12 @@ def unrelated_ray(cluster):
     shutil.rmtree(options["env"]["RAY_TMPDIR"], ignore_errors=True)
 
 
+@pytest.fixture
+def npus(tmp_path):
+    """Real Ray, started as on NPU nodes, under a stand-in trainer."""
+    return StandInNode(tmp_path).variables | {"DEVICE": "npu"}
+
+
 def descendants(launcher):
     return psutil.Process(launcher.pid).children(recursive=True)
 
@@ -99,37 +107,45 @@ def test_the_job_outlives_a_worker_node_and_ends_with_one_curve(cluster):
     assert [joined["steps"] for joined in json.loads(report.stdout)["runs"]] == [6]
 
 
-def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and_ctrl_c(cluster, unrelated_ray):
-    assert cluster.launch(0, JOIN_SECONDS=45).wait(200) == 1
+def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and_ctrl_c(cluster, unrelated_ray, npus):
+    assert cluster.launch(0, JOIN_SECONDS=15, **npus).wait(200) == 1
     assert "Missing: NODE_RANK 1" in cluster.shown(0)
     assert unrelated_ray()
 
-    head, worker = cluster.launch(0, TOTAL_TRAINING_STEPS=500), cluster.launch(1)
-    cluster.wait_for_log("all 2 nodes have joined", head)
+    npus["STAND_IN_TRAINER"] = 'echo "training through $HCCL_SOCKET_IFNAME"; sleep 500'
+    worker, head = cluster.launch(1, **npus), cluster.launch(0, **npus)
+    cluster.wait_for_log("training through cable0", head)
     without_token = f"import ray._raylet as r; r.GcsClient(address='{HOST_ADDRESSES[0]}:6766').internal_kv_keys(b'')"
     stranger = run([*cluster.hosts[1], sys.executable, "-c", without_token], cluster.folder)
     assert "AuthenticationError" in stranger.stderr
-    started = [process.pid for launcher in (head, worker) for process in descendants(launcher)]
+    started = [process for launcher in (head, worker) for process in descendants(launcher)]
     os.killpg(head.pid, signal.SIGINT)
     assert (head.wait(60), worker.wait(60)) == (130, 130)
-    assert not any(map(is_alive, started))
+    assert not any(is_alive(process.pid) for process in started)
     assert unrelated_ray()
 
 
-def test_a_worker_without_a_head_gives_up_at_the_deadline(cluster):
-    assert cluster.launch(1, JOIN_SECONDS=2).wait(60) == 1
+def test_every_node_exits_with_the_trainers_status_and_no_job_or_client_server_is_open(cluster, npus):
+    npus["STAND_IN_TRAINER"] = 'ss -ltn >"$RUN_DIR/ports"; exit 7'
+    head, worker = cluster.launch(0, **npus), cluster.launch(1, **npus)
+    assert (head.wait(200), worker.wait(60)) == (7, 7)
+    ports = set(re.findall(r":(\d+) ", (cluster.run_dir / "ports").read_text()))
+    assert "6766" in ports
+    assert not ports & {"8265", "10001"}
+
+
+def test_a_worker_without_a_head_gives_up_at_the_deadline(cluster, npus):
+    assert cluster.launch(1, JOIN_SECONDS=2, **npus).wait(60) == 1
     assert f"no head answered at {HOST_ADDRESSES[0]}:6766 in 2 s" in cluster.shown(1)
 
 
-def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster):
-    (data := cluster.folder / "data").mkdir()
-    (data / "train.jsonl").write_text("{}")
-    own_disk = f'mount -t tmpfs none {data} && echo other >{data}/train.jsonl && exec "$@"'
+def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster, npus):
+    data = cluster.folder / "gsm8k"
+    own_disk = f'mount -t tmpfs none {data} && echo other >{data}/train.parquet && touch {data}/test.parquet && exec "$@"'
     cluster.hosts[1].extend(["unshare", "--mount", "sh", "-c", own_disk, "sh"])
-    knobs = {"TRAIN_FILE": data / "train.jsonl", "PREFLIGHT": 0}
-    head, worker = cluster.launch(0, **knobs), cluster.launch(1, **knobs)
+    head, worker = cluster.launch(0, **npus), cluster.launch(1, **npus)
     assert (head.wait(300), worker.wait(60)) == (1, 1)
-    assert f"{data}/train.jsonl is different on node 1" in cluster.shown(0)
+    assert f"error: {data}/train.parquet is different on node 1 ({HOST_ADDRESSES[1]})." in cluster.shown(0)
 
 
 def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and_stays_up(cluster, unrelated_ray):

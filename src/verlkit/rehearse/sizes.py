@@ -35,8 +35,11 @@ def shrink_batches(edits: Edits, materials: Materials, data_parallel: int) -> No
     responses = edits.cap(_REASON, RESPONSES, 8 if materials.is_toy else 4)
     most_prompts = (32 if responses <= 4 else 16) if materials.is_toy else 4
     prompts = edits.cap(_REASON, PROMPTS, most_prompts)
+    if prompts * responses % data_parallel:
+        prompts += -prompts % data_parallel
+        edits.force("every rank needs the same number of samples", {PROMPTS: prompts})
     # Several updates a step stay several: only then do the ratios leave 1, and the clip act.
-    sizes = [size for size in divisors(prompts) if size * responses % data_parallel == 0] or [prompts]
+    sizes = [size for size in divisors(prompts) if size * responses % data_parallel == 0]
     mini = sizes[-2] if job.batches.mini_prompts < job.batches.prompts and len(sizes) > 1 else sizes[-1]
     if mini_batch_key(job.actor) in edits.chosen:
         mini = min(job.batches.mini_prompts, prompts)

@@ -60,4 +60,4 @@ def leave_out_dashboard() -> None:
     """Even with the dashboard and usage statistics off, Ray starts a process that asks cloud metadata addresses."""
     from ray._private.node import Node
 
-    Node.start_api_server = Node.start_monitor = lambda *_, **__: None
+    Node.start_api_server = Node.start_ray_client_server = Node.start_monitor = lambda *_, **__: None
