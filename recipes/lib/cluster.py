@@ -89,7 +89,9 @@ def look_from_each(nodes: list[Any], paths: tuple[str, ...]) -> list[Any] | None
     look = ray.remote(num_cpus=0, max_retries=0)(lambda: [fingerprint(path) for path in paths])
     strategies = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
     try:
-        return list(ray.get([look.options(scheduling_strategy=strategy).remote() for strategy in strategies], timeout=20))
+        return list(
+            ray.get([look.options(scheduling_strategy=strategy).remote() for strategy in strategies], timeout=20)
+        )
     except ray.exceptions.RayError:
         return None
 

@@ -65,6 +65,9 @@ def test_restarts_are_bounded_and_never_spent_on_what_would_recur(node, trainer,
 
 
 def test_a_run_is_reported_when_it_makes_no_steps_and_only_then(node):
-    assert "no progress for 2 s" in node.run("while ((SECONDS < 4)); do echo noise; sleep 0.2; done", STALL_SECONDS=2).stdout
+    assert (
+        "no progress for 2 s"
+        in node.run("while ((SECONDS < 4)); do echo noise; sleep 0.2; done", STALL_SECONDS=2).stdout
+    )
     stepping = 'for step in {1..8}; do echo "step:$step - a:1"; sleep 0.5; done'
     assert "no progress" not in node.run(stepping, STALL_SECONDS=3).stdout

@@ -23,7 +23,13 @@ def test_the_custom_reward(answer, score):
 def test_the_docker_example_passes_knobs_and_overrides_to_a_stand_in_docker(tmp_path):
     (tmp_path / "docker").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
     (tmp_path / "docker").chmod(0o755)
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "WORK": "/my work", "TP": 1, "NODE_RANK": 3, "HF_TOKEN": "x"}
+    variables = {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "WORK": "/my work",
+        "TP": 1,
+        "NODE_RANK": 3,
+        "HF_TOKEN": "x",
+    }
     words = run(["bash", EXAMPLES / "docker/run.sh", CISPO, "a=b c"], tmp_path, **variables).stdout.splitlines()
     assert {words[at + 1] for at, word in enumerate(words) if word == "--env"} == {"TP", "NODE_RANK"}
     assert "/my work:/my work" in words
@@ -47,7 +53,9 @@ def test_the_pods_and_the_policy_of_the_rayjob_meet_the_kubernetes_schema(manife
 def test_the_rayjob_books_what_its_recipe_asks_for(manifests, tmp_path):
     spec = manifests[0]["spec"]
     launcher = ROOT / spec["entrypoint"].split()[-1].removeprefix("/workspace/verlkit/")
-    cluster = job_from_arguments(dry_run(launcher, tmp_path, **yaml.safe_load(spec["runtimeEnvYAML"])["env_vars"])).cluster
+    cluster = job_from_arguments(
+        dry_run(launcher, tmp_path, **yaml.safe_load(spec["runtimeEnvYAML"])["env_vars"])
+    ).cluster
     [workers] = spec["rayClusterSpec"]["workerGroupSpecs"]
     [container] = workers["template"]["spec"]["containers"]
     assert workers["replicas"] + 1 == cluster.nodes

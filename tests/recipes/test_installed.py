@@ -29,14 +29,20 @@ def test_from_git_the_base_install_works_and_names_each_missing_extra(tmp_path):
     assert "rehearsed" in run([verlkit, "list"], tmp_path).stdout
     assert run([verlkit, "new", "qwen3-8b-grpo", "x"], tmp_path).returncode == 0
     log = next(ROOT.glob("recipes/*/logs/*/*.log"))
-    for extra, words in {"cpu": ["rehearse", "x/run.sh"], "data": ["data", "gsm8k"], "plot": ["report", log, "--plot", "a.png"]}.items():
+    for extra, words in {
+        "cpu": ["rehearse", "x/run.sh"],
+        "data": ["data", "gsm8k"],
+        "plot": ["report", log, "--plot", "a.png"],
+    }.items():
         result = run([verlkit, *words], tmp_path)
         assert result.returncode == 2
         assert f"pip install '.[{extra}]'" in result.stderr
 
 
 def test_from_a_wheel_a_new_launcher_trains(tmp_path):
-    subprocess.check_call([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], stdout=subprocess.DEVNULL)
+    subprocess.check_call(
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], stdout=subprocess.DEVNULL
+    )
     tools = installed(tmp_path, next(tmp_path.glob("*.whl")))
     # Lends it this environment's torch and verl, as a vendor's image would; the checkout's own link is not followed.
     [site] = tmp_path.glob("env/lib/*/site-packages")

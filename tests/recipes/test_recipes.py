@@ -50,7 +50,9 @@ def test_its_arguments_build_verls_own_dataclasses(recipe, tmp_path):
         for name in ("micro_batch_size", "micro_batch_size_per_gpu", "max_token_len_per_gpu"):
             ref[f"ppo_{name}"] = ref.pop(f"log_prob_{name}")
         ref.use_dynamic_bsz = ref.pop("log_prob_use_dynamic_bsz")
-    actor, reference, rollout = (omega_conf_to_dataclass(config.actor_rollout_ref[name]) for name in ("actor", "ref", "rollout"))
+    actor, reference, rollout = (
+        omega_conf_to_dataclass(config.actor_rollout_ref[name]) for name in ("actor", "ref", "rollout")
+    )
     assert rollout.name == "vllm"
     assert (config.trainer.nnodes, config.trainer.n_gpus_per_node) == (recipe.nodes, recipe.devices_per_node)
     assert actor.strategy == reference.strategy == recipe.engine.lower()
@@ -92,7 +94,11 @@ def test_the_235b_layer_split_follows_the_pipeline_size(tmp_path, stages, ends):
 
 @pytest.mark.parametrize(
     ("name", "knobs"),
-    [("qwen3-235b-grpo-64card", {"NNODES": "4"}), ("qwen3.5-122b-longseq", {"EP": "32"}), ("qwen3-32b-gspo", {"ULYSSES": "3"})],
+    [
+        ("qwen3-235b-grpo-64card", {"NNODES": "4"}),
+        ("qwen3.5-122b-longseq", {"EP": "32"}),
+        ("qwen3-32b-gspo", {"ULYSSES": "3"}),
+    ],
 )
 def test_a_knob_that_breaks_the_layout_gets_an_error_with_valid_values(name, knobs):
     errors = [finding for finding in findings(find_recipe(name), **knobs) if finding["severity"] == "error"]
@@ -133,7 +139,12 @@ def test_list_shows_every_recipe():
 
 @pytest.mark.parametrize(
     ("edit", "named"),
-    [(("format = 1", "format = 2"), "upgrade"), (("nodes = 1", 'nodes = "1"'), "'nodes'"), (("stack", "stak"), "'stak'"), (("= 4", "="), "line")],
+    [
+        (("format = 1", "format = 2"), "upgrade"),
+        (("nodes = 1", 'nodes = "1"'), "'nodes'"),
+        (("stack", "stak"), "'stak'"),
+        (("= 4", "="), "line"),
+    ],
 )
 def test_a_bad_recipe_toml_is_named(tmp_path, edit, named):
     (tmp_path / "recipe.toml").write_text((CISPO.parent / "recipe.toml").read_text().replace(*edit))

@@ -27,7 +27,9 @@ for rows in (rows, [row.expand(4, -1) for row in rows]):
     assert all(map(torch.equal, nested.unbind(), rows))
     assert all(torch.equal(nested[at], rows[at]) for at in range(-3, 3))
 """
-    result = subprocess.run([sys.executable, "-c", program], env=environment(tmp_path, VERL_PLATFORM="cpu"), capture_output=True)
+    result = subprocess.run(
+        [sys.executable, "-c", program], env=environment(tmp_path, VERL_PLATFORM="cpu"), capture_output=True
+    )
     assert result.returncode == 0, result.stderr.decode()
 
 
@@ -39,7 +41,7 @@ def model():
     from verlkit.rehearse.architecture import miniature_config
 
     torch.manual_seed(0)
-    return transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**miniature_config(None), vocab_size=12)).eval()
+    return transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**miniature_config(None) | {"vocab_size": 12})).eval()
 
 
 def draw(model, prompts, stop=(), **settings):

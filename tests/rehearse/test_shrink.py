@@ -93,8 +93,16 @@ def test_what_the_caller_chose_is_not_shrunk(tmp_path):
 
 
 def test_no_override_leads_a_rehearsal_to_real_checkpoints_or_the_network(tmp_path):
-    real = ["trainer.default_local_dir=/real", "trainer.resume_mode=resume_path", "trainer.resume_from_path=/real/global_step_5"]
-    outside = ["trainer.logger=[wandb]", "+ray_kwargs.ray_init.address=192.0.2.1", "trainer.default_hdfs_dir=hdfs://real"]
+    real = [
+        "trainer.default_local_dir=/real",
+        "trainer.resume_mode=resume_path",
+        "trainer.resume_from_path=/real/global_step_5",
+    ]
+    outside = [
+        "trainer.logger=[wandb]",
+        "+ray_kwargs.ray_init.address=192.0.2.1",
+        "trainer.default_hdfs_dir=hdfs://real",
+    ]
     arguments = dry_run(CISPO, tmp_path, *real, *outside, DEVICE="cpu")
     assert not [argument for argument in arguments if any(word in argument for word in ("/real", "wandb", "192.0.2.1"))]
     assert f"trainer.default_local_dir={tmp_path}/runs/qwen2.5-0.5b-cispo-cpu/checkpoints" in arguments

@@ -24,7 +24,9 @@ def as_plain_user(*command):
 
 def listening_addresses(pid):
     """Of the TCP sockets in the namespace of process `pid`."""
-    rows = [line.split() for name in ("tcp", "tcp6") for line in Path(f"/proc/{pid}/net/{name}").read_text().splitlines()]
+    rows = [
+        line.split() for name in ("tcp", "tcp6") for line in Path(f"/proc/{pid}/net/{name}").read_text().splitlines()
+    ]
     packed = [bytes.fromhex(row[1].partition(":")[0]) for row in rows if row[3] == "0A"]
     addresses = {ip_address(b"".join(each[at : at + 4][::-1] for at in range(0, len(each), 4))) for each in packed}
     return {getattr(address, "ipv4_mapped", None) or address for address in addresses}
@@ -38,18 +40,22 @@ def attempts_to_leave(pid):
 
 @contextmanager
 def two_hosts():
-    """Two namespaces joined by one cable and to nothing else. Yields, for each, the prefix that runs a command there."""
+    """Two namespaces joined by one cable and to nothing else. Yields the prefix that runs a command in each."""
     enter_as_root = ["--user", "--preserve-credentials"] if _AS_ROOT else []
     with ExitStack() as stack:
 
         def hold(*prefix):
-            holder = subprocess.Popen([*prefix, "sh", "-c", "echo && read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            holder = subprocess.Popen(
+                [*prefix, "sh", "-c", "echo && read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
             stack.enter_context(holder).stdout.readline()
             return holder.pid, ["nsenter", f"--target={holder.pid}", "--net", *enter_as_root]
 
         _, first = hold("unshare", "--net", *_AS_ROOT)
         second_pid, second = hold(*first, "unshare", "--net")
-        subprocess.check_call([*first, "ip", "link", "add", "cable0", "type", "veth", "peer", "cable1", "netns", str(second_pid)])
+        subprocess.check_call(
+            [*first, "ip", "link", "add", "cable0", "type", "veth", "peer", "cable1", "netns", str(second_pid)]
+        )
         for number, host in enumerate((first, second)):
             set_up = f"ip address add {HOST_ADDRESSES[number]}/24 dev cable{number} && ip link set cable{number} up"
             subprocess.check_call([*host, "sh", "-c", f"{set_up} && ip link set lo up"])

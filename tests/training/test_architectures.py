@@ -29,7 +29,9 @@ def test_moe_trains_saves_and_resumes_with_three_parallel_axes(tmp_path):
     log = rehearse("qwen3-235b-grpo-64card", tmp_path, *whole_distribution)
     for size in ("tensor_model_parallel_size=2", "pipeline_model_parallel_size=2", "expert_model_parallel_size=2"):
         assert size in log
-    resumed = rehearse("qwen3-235b-grpo-64card", tmp_path, *whole_distribution, TOTAL_TRAINING_STEPS=4, KEEP_CHECKPOINTS=2)
+    resumed = rehearse(
+        "qwen3-235b-grpo-64card", tmp_path, *whole_distribution, TOTAL_TRAINING_STEPS=4, KEEP_CHECKPOINTS=2
+    )
     assert list(metric(resumed, "critic/rewards/mean")) == [3, 4]
 
 
@@ -44,11 +46,15 @@ def test_ulysses_trains_and_verls_merger_turns_the_checkpoint_into_hugging_face_
     from safetensors.torch import load_file
 
     assert "'ulysses_sequence_parallel_size': 2" in rehearse("qwen3-8b-grpo", tmp_path)
-    [documented] = [line for line in (ROOT / "docs/checkpoints.md").read_text().splitlines() if "verl.model_merger" in line]
+    [documented] = [
+        line for line in (ROOT / "docs/checkpoints.md").read_text().splitlines() if "verl.model_merger" in line
+    ]
     command = documented.replace("python3", sys.executable).replace("global_step_100", "global_step_2")
     result = run(["bash", "-c", command], tmp_path, RUN_DIR=tmp_path / "run")
     assert result.returncode == 0, result.stderr
-    merged, initial = (load_file(tmp_path / folder / "model.safetensors") for folder in ("hf-weights", "run/miniature/model"))
+    merged, initial = (
+        load_file(tmp_path / folder / "model.safetensors") for folder in ("hf-weights", "run/miniature/model")
+    )
     assert merged.keys() == initial.keys()
     for name, weight in merged.items():  # two small steps from where it began
         assert (weight - initial[name]).abs().max() < 0.02
@@ -62,7 +68,11 @@ def test_pixels_reach_a_vision_model_and_train_its_tower(tmp_path):
     saves_weights = "actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra,hf_model]"
     assert "image patches reached the vision tower" in rehearse("qwen2.5-vl-7b-grpo", tmp_path, saves_weights)
     before, after = (
-        next(weight for name, weight in load_file(tmp_path / "run" / folder / "model.safetensors").items() if "patch_embed" in name)
+        next(
+            weight
+            for name, weight in load_file(tmp_path / "run" / folder / "model.safetensors").items()
+            if "patch_embed" in name
+        )
         for folder in ("miniature/model", "checkpoints/global_step_2/actor/huggingface")
     )
     assert (after - before).abs().max() > 1e-3  # a blank image would give this layer no gradient

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from tests.support.launching import CISPO, environment, is_alive, logs, metric, run, start, wait_for
-from tests.support.stand_in_node import StandInNode
 from tests.support.network import HOST_ADDRESSES, two_hosts
+from tests.support.stand_in_node import StandInNode
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,9 @@ def test_a_worker_without_a_head_gives_up_at_the_deadline(cluster, npus):
 
 def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster, npus):
     data = cluster.folder / "gsm8k"
-    own_disk = f'mount -t tmpfs none {data} && echo other >{data}/train.parquet && touch {data}/test.parquet && exec "$@"'
+    own_disk = (
+        f'mount -t tmpfs none {data} && echo other >{data}/train.parquet && touch {data}/test.parquet && exec "$@"'
+    )
     cluster.hosts[1].extend(["unshare", "--mount", "sh", "-c", own_disk, "sh"])
     head, worker = cluster.launch(0, **npus), cluster.launch(1, **npus)
     assert (head.wait(300), worker.wait(60)) == (1, 1)
@@ -149,10 +151,19 @@ def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster, npus):
 
 
 def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and_stays_up(cluster, unrelated_ray):
-    (cluster.folder / "reward.py").write_text("import os\ndef compute_score(**_): return int(os.environ['TASK_QUEUE_ENABLE'])")
+    (cluster.folder / "reward.py").write_text(
+        "import os\ndef compute_score(**_): return int(os.environ['TASK_QUEUE_ENABLE'])"
+    )
     [server] = [process for process in psutil.Process().children(recursive=True) if process.name() == "gcs_server"]
     port = server.net_connections()[0].laddr.port
-    knobs = {"RAY_ADDRESS": f"127.0.0.1:{port}", "NNODES": 1, "TOTAL_TRAINING_STEPS": 1, "TP": 1, "ROLLOUT_TP": 1, "NPUS_PER_NODE": 1}
+    knobs = {
+        "RAY_ADDRESS": f"127.0.0.1:{port}",
+        "NNODES": 1,
+        "TOTAL_TRAINING_STEPS": 1,
+        "TP": 1,
+        "ROLLOUT_TP": 1,
+        "NPUS_PER_NODE": 1,
+    }
     assert cluster.launch(0, "reward.custom_reward_function.path=reward.py", **knobs).wait(500) == 0, cluster.shown(0)
     assert metric(logs(cluster.run_dir)[0], "critic/score/mean") == {1: 2}
     assert unrelated_ray()

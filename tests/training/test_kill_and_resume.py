@@ -28,7 +28,9 @@ def trained(tmp_path_factory):
     finally:
         os.killpg(first.pid, signal.SIGKILL)
         first.wait()
-    (run_dir / "checkpoints" / "latest_checkpointed_iteration.txt").write_text("")  # as a kill during its write leaves it
+    (run_dir / "checkpoints" / "latest_checkpointed_iteration.txt").write_text(
+        ""
+    )  # as a kill during its write leaves it
     second = run(as_plain_user("bash", CISPO), folder, TOTAL_TRAINING_STEPS=4, **KNOBS)
     assert second.returncode == 0, second.stdout + second.stderr
     return SimpleNamespace(run_dir=run_dir, listening=listening, left=left, processes=processes, shown=second.stdout)

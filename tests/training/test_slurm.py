@@ -40,7 +40,9 @@ PartitionName=all Nodes=ALL Default=YES
 def slurm(tmp_path):
     """Yields a function that runs a Slurm command on the first node."""
     (tmp_path / "slurm.conf").write_text(CONFIG.format(folder=tmp_path))
-    (tmp_path / "hosts").write_text("127.0.0.1 localhost\n" + "".join(f"{ip} node{n}\n" for n, ip in enumerate(HOST_ADDRESSES)))
+    (tmp_path / "hosts").write_text(
+        "127.0.0.1 localhost\n" + "".join(f"{ip} node{n}\n" for n, ip in enumerate(HOST_ADDRESSES))
+    )
     with two_hosts() as hosts, ExitStack() as stack:
 
         def on(number, *command):
@@ -48,7 +50,9 @@ def slurm(tmp_path):
             return [*hosts[number], "unshare", "--uts", "--mount", "sh", "-c", name_it, "sh", *command]
 
         for number, daemon in ((0, "slurmctld"), (0, "slurmd"), (1, "slurmd")):
-            process = start(on(number, daemon, "-D"), tmp_path, f"{daemon}{number}.txt", SLURM_CONF=tmp_path / "slurm.conf")
+            process = start(
+                on(number, daemon, "-D"), tmp_path, f"{daemon}{number}.txt", SLURM_CONF=tmp_path / "slurm.conf"
+            )
             stack.callback(subprocess.Popen.wait, process)
             stack.callback(process.terminate)
 

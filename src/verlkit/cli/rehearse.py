@@ -17,7 +17,9 @@ from verlkit.rehearse.sizes import STEPS
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("overrides", nargs=-1)
 @click.option("--steps", type=click.IntRange(1), help=f"Steps to train.  [default: at most {STEPS}]")
-@click.option("--run-dir", type=click.Path(file_okay=False, path_type=Path), envvar="RUN_DIR", help="[default: new, in runs/]")
+@click.option(
+    "--run-dir", type=click.Path(file_okay=False, path_type=Path), envvar="RUN_DIR", help="[default: new, in runs/]"
+)
 @click.option("--no-check", is_flag=True, help="Rehearse even if `verlkit check` finds errors at full size.")
 @click.option("--dry-run", is_flag=True, envvar="DRY_RUN", help="Print the miniature's arguments, and stop.")
 def command(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-_WHEN_UNKNOWN = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}
+_WHEN_UNKNOWN: dict[str, Any] = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "vocab_size": 256}
 _HIDDEN_SIZE = 64
 # Every size divides by 2, the most that a rehearsal gives any parallel axis.
-_TEXT_SIZES = {
+_TEXT_SIZES: dict[str, Any] = {
     "hidden_size": _HIDDEN_SIZE,
     "intermediate_size": 128,
     "num_hidden_layers": 2,
@@ -14,7 +14,7 @@ _TEXT_SIZES = {
     "num_key_value_heads": 2,
     "initializer_range": 0.1,  # about 1 / sqrt(hidden size); with the usual 0.02 it learns three times slower
 }
-_SIZES_WHERE_PRESENT = {
+_SIZES_WHERE_PRESENT: dict[str, Any] = {
     "head_dim": 32,
     "moe_intermediate_size": 32,
     "shared_expert_intermediate_size": 32,

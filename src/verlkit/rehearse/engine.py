@@ -68,10 +68,17 @@ def _small_megatron_layout(real: MegatronLayout, shape: ModelShape) -> tuple[Meg
 
 def _shrink_megatron(edits: Edits, role: Role, small: MegatronLayout) -> None:
     section = role.layout_section
-    sizes = {f"{section}.{MEGATRON_KEYS[axis]}": getattr(small, axis) for axis in ("tp", "pp", "cp", "ep", "etp", "vpp")}
+    sizes = {
+        f"{section}.{MEGATRON_KEYS[axis]}": getattr(small, axis) for axis in ("tp", "pp", "cp", "ep", "etp", "vpp")
+    }
     edits.force(_LAYOUT, sizes)
-    edits.drop("needs an accelerator, or the real number of layers", rf"{section}\.{TRANSFORMER}\.(?!{_PORTABLE_TRANSFORMER_KEYS})")
-    edits.drop("needs an accelerator, or the real number of layers", rf"{role.section}\.optim\.override_optimizer_config")
+    edits.drop(
+        "needs an accelerator, or the real number of layers",
+        rf"{section}\.{TRANSFORMER}\.(?!{_PORTABLE_TRANSFORMER_KEYS})",
+    )
+    edits.drop(
+        "needs an accelerator, or the real number of layers", rf"{role.section}\.optim\.override_optimizer_config"
+    )
     edits.switch_off(_LAYOUT, {f"{section}.{TRANSFORMER}.recompute_num_layers": 1} if role.update else {})
     edits.force("Megatron-Bridge needs Transformer Engine, so mbridge stands in", {f"{section}.vanilla_mbridge": True})
     edits.switch_off(
@@ -114,7 +121,9 @@ def shrink_layout(edits: Edits, shape: ModelShape, nodes: int) -> int:
     while world % nodes:
         world += world // small.data_parallel(world)
     edits.force(_LAYOUT, {NODES: nodes, DEVICES_PER_NODE: world // nodes})
-    edits.force("one sampler serves every rank", {ROLLOUT_KEYS["tp"]: world, ROLLOUT_KEYS["dp"]: 1, ROLLOUT_KEYS["ep"]: 1})
+    edits.force(
+        "one sampler serves every rank", {ROLLOUT_KEYS["tp"]: world, ROLLOUT_KEYS["dp"]: 1, ROLLOUT_KEYS["ep"]: 1}
+    )
     for role in job.roles:
         if isinstance(small, MegatronLayout):
             _shrink_megatron(edits, role, small)

@@ -59,7 +59,9 @@ def _visible_data(job: Job) -> dict[str, list[str]] | None:
     data = {}
     for split in ("train", "val"):
         files = job.config.get(f"data.{split}_files", [])
-        data[split] = [str(path) for file in (files if isinstance(files, list) else [files]) if (path := visible(job, file))]
+        data[split] = [
+            str(path) for file in (files if isinstance(files, list) else [files]) if (path := visible(job, file))
+        ]
     return {**data, "val": data["val"] or data["train"]} if data["train"] else None
 
 

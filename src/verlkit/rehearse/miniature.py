@@ -56,14 +56,16 @@ def _new_processor(config: Any, tokenizer: Any) -> Any:
 def _copy_all_but_weights(source: Path, target: Path) -> None:
     """Tokenizer, chat template and processor, byte for byte: a fault in them should show."""
     for file in source.iterdir():
-        if file.is_file() and file.suffix in {".json", ".txt", ".jinja", ".model", ".tiktoken", ".py"}:
-            if file.name != "config.json" and not file.name.endswith(".index.json"):
-                shutil.copyfile(file, target / file.name)
+        describes_weights = file.name == "config.json" or file.name.endswith(".index.json")
+        if file.suffix in {".json", ".txt", ".jinja", ".model", ".tiktoken", ".py"} and not describes_weights:
+            shutil.copyfile(file, target / file.name)
 
 
 def _config_for(fields: dict[str, Any], tokenizer: Any) -> Any:
     if fields.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise VerlkitError(f"transformers has no architecture {fields.get('model_type')!r}, so no miniature can be made")
+        raise VerlkitError(
+            f"transformers has no architecture {fields.get('model_type')!r}, so no miniature can be made"
+        )
     config = transformers.CONFIG_MAPPING[fields["model_type"]].from_dict(fields)
     for part in (config, config.get_text_config()):
         part.bos_token_id, part.eos_token_id = tokenizer.bos_token_id, tokenizer.eos_token_id

@@ -84,12 +84,17 @@ def _use_materials(edits: Edits, materials: Materials) -> None:
         toy = {f"{function}.path": toy_reward.__file__, f"{function}.name": toy_reward.compute_score.__name__}
         edits.force("the toy scorer stands in, so the real reward is not tried", toy)
     if own_reward or not materials.is_toy:
-        edits.switch_off("every group may score alike, and refilling would never end", {"algorithm.filter_groups.enable": False})
+        edits.switch_off(
+            "every group may score alike, and refilling would never end", {"algorithm.filter_groups.enable": False}
+        )
 
 
 def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
     edits.switch_off("needs an accelerator", _NEEDS_AN_ACCELERATOR)
-    edits.drop("needs an accelerator", rf"^ray_kwargs\.(?!ray_init\.runtime_env\.env_vars)|^{RAY_VARIABLES}\.({ACCELERATOR_VARIABLES})$")
+    edits.drop(
+        "needs an accelerator",
+        rf"^ray_kwargs\.(?!ray_init\.runtime_env\.env_vars)|^{RAY_VARIABLES}\.({ACCELERATOR_VARIABLES})$",
+    )
     edits.force("needs an accelerator", {"trainer.device": "cpu", f"{ROLLOUT}.checkpoint_engine.backend": "naive"})
     if edits.job.config.get("trainer.v1.trainer_mode") == "separate_async":
         edits.force("needs separate rollout devices", {"trainer.v1.trainer_mode": "sync", f"{ROLLOUT}.nnodes": 0})
@@ -101,7 +106,9 @@ def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
         {
             "trainer.default_local_dir": str(run_dir / "checkpoints"),
             "trainer.resume_mode": "auto",
-            "trainer.logger": ["console", "file"] if "trainer.logger" in edits.chosen and "file" in loggers else ["console"],
+            "trainer.logger": ["console", "file"]
+            if "trainer.logger" in edits.chosen and "file" in loggers
+            else ["console"],
             "transfer_queue.backend.storage_backend": "SimpleStorage",
         },
     )
@@ -120,7 +127,9 @@ def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1
     if job.unusable:
         raise VerlkitError(f"{', '.join(job.unusable)} must be a whole number above 0")
     materials = find_materials(job, run_dir / "miniature", toy_only=os.environ.get("TOY") == "1")
-    shape = job.actor.model if materials.model else shape_from_config("miniature", miniature_config(materials.architecture))
+    shape = (
+        job.actor.model if materials.model else shape_from_config("miniature", miniature_config(materials.architecture))
+    )
     if not shape:
         raise VerlkitError(f"{materials.model} has no config.json of a decoder model")
     edits = Edits(job, {*chosen, *(key for knob, key in KNOB_KEYS.items() if os.environ.get(knob))})
@@ -136,5 +145,9 @@ def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1
 
     subject = Path(materials.model).name if materials.model else f"a miniature {shape.model_type}"
     tokenizer = "its own tokenizer" if materials.tokenizer else "a made-up tokenizer"
-    headline = f"rehearsing on the CPU: {subject} with {tokenizer}, on {'your data' if materials.data else 'a toy task'}"
-    return Rehearsal(subject, edits.arguments, materials, [headline, *(f"  {change}" for change in edits.describe()), _CANNOT_SHOW])
+    headline = (
+        f"rehearsing on the CPU: {subject} with {tokenizer}, on {'your data' if materials.data else 'a toy task'}"
+    )
+    return Rehearsal(
+        subject, edits.arguments, materials, [headline, *(f"  {change}" for change in edits.describe()), _CANNOT_SHOW]
+    )

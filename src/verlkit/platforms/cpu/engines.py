@@ -77,7 +77,9 @@ if engine.MegatronEngine is not None:
         def load_checkpoint(self, *args: Any, **kwargs: Any) -> None:
             """Without Transformer Engine Megatron uses torch's AdamW, and loads into state that it expects to exist."""
             optimizers = [chained.optimizer for chained in self.optimizer.chained_optimizers]
-            weights = [(adam, weight) for adam in optimizers for group in adam.param_groups for weight in group["params"]]
+            weights = [
+                (adam, weight) for adam in optimizers for group in adam.param_groups for weight in group["params"]
+            ]
             for adam, weight in weights:
                 moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
                 adam.state[weight] = {"step": torch.tensor(0.0), **moments}

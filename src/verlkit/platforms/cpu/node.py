@@ -1,4 +1,4 @@
-"""Prepares this process for a CPU run, before it imports Ray or verl: quick to start, and silent towards the network."""
+"""Prepares this process for a CPU run, before it imports Ray or verl: quick to start, and silent on the network."""
 
 import os
 import re

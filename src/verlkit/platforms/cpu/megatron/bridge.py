@@ -38,7 +38,11 @@ def _map_separate_experts() -> None:
 
     def global_names(bridge: Any, model: Any, consider_ep: bool = True) -> dict[str, str]:
         names = to_global(bridge, _with_grouped_experts(model), consider_ep)
-        return {name: names[_grouped_name(name)] for name in unwrap_model(model).state_dict() if _grouped_name(name) in names}
+        return {
+            name: names[_grouped_name(name)]
+            for name in unwrap_model(model).state_dict()
+            if _grouped_name(name) in names
+        }
 
     Bridge.load_weights, Bridge._weight_name_mapping_mcore_local_to_global = load_weights, global_names
 

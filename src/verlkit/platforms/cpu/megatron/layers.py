@@ -1,6 +1,7 @@
 """Plain torch layers in place of Transformer Engine's."""
 
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ class CausalAttention(torch.nn.Module):
 
 def places_of_shard(bounds: Any, shard: int, shards: int) -> Any:
     """Context parallelism cuts each sequence into 2 x shards pieces, and gives a shard one from either end."""
-    pieces = (torch.arange(start, end).view(2 * shards, -1) for start, end in zip(bounds, bounds[1:], strict=False))
+    pieces = (torch.arange(start, end).view(2 * shards, -1) for start, end in pairwise(bounds))
     return torch.cat([piece[[shard, -1 - shard]].flatten() for piece in pieces])
 
 
