@@ -38,6 +38,10 @@ SAVED = {
     "WINDOWS.CSV": "\ufeff" + CSV.replace("\n", "\r\n"),
     "title.csv": "Problems, week 3\n\n,\n" + CSV.replace("question,answer", " QUESTION , Answer") + ",\n\n",
     "joined.csv": CSV + "question,answer\n",
+    "joined-from-excel.csv": f"\ufeff{CSV}\ufeffquestion,answer\n",
+    "markdown.txt": separated("|").replace("answer\n", "answer\n---|---:\n"),
+    "joined.jsonl": "".join(f"\ufeff{json.dumps(record)}\n" for record in RECORDS),
+    "split.json": json.dumps({"columns": ["question", "answer"], "index": list(range(5)), "data": ROWS}),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)).replace('"1.50"', "1.50"),
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "array.json": json.dumps(RECORDS, indent=2).replace("answer", "Answer"),
@@ -151,3 +155,8 @@ def test_the_example(tmp_path, verl_dataset):
 def test_a_stray_separator_never_shifts_an_answer(table, tmp_path, end):
     result = table("a.csv", f"question,answer,note\na,1,{end}\nb,1,000,{end}\nc,3,x{end}\n")
     assert pairs(tmp_path / "train.parquet") == [("a", "1"), ("c", "3")] and "a.csv:3" in result.output
+
+
+def test_one_column_is_not_both_prompt_and_answer(table):
+    result = table("a.csv", CSV, "--answer-column", "Question")
+    assert result.exit_code == 1 and "cannot be both" in result.output

@@ -14,7 +14,7 @@ from verlkit.doctor import probe
 from verlkit.doctor.examine import NodeReport, differences
 from verlkit.doctor.hardware import host_findings
 from verlkit.doctor.smi import Accelerator, parse_efsmi, parse_npu_smi, parse_nvidia_smi
-from verlkit.specs.stack_table import ascend_stack_table
+from verlkit.results.tables import ascend_stack_block
 from verlkit.specs.stacks import find_stack
 
 HOST_CHECKS = {"shared memory", "disk for runs", "disk for Ray", "open files"}
@@ -141,10 +141,17 @@ def test_an_enflame_node(machine, monkeypatch):
 
 
 def test_a_laptop_with_the_real_verl(machine, monkeypatch):
-    monkeypatch.setattr(probe, "_IMPORT", "answer = ''")  # the plugin's probe imports verl and torch anyway
+    monkeypatch.setattr(probe, "_IMPORT", "raise SystemExit('a healthy laptop needs no import of its own')")
     node = doctor("--timeout", "600")
     assert node["stack"] is None and problems(node) == ""
     assert "verl selects it with VERL_PLATFORM=cpu" in [finding["message"] for finding in node["findings"]]
+
+
+def test_a_broken_package_on_a_laptop_is_found_by_itself(machine):
+    for name in ("verl", "torch", "ray", "transferqueue", "megatron-core"):
+        add_package(machine, name, "0.9.1", probe.MODULES[name], "raise OSError('torn')" if name == "ray" else "")
+    found = problems(doctor())
+    assert "error ray: 0.9.1 does not import: OSError: torn" in found and "error torch" not in found
 
 
 def test_host_limits():
@@ -182,4 +189,4 @@ def test_no_cluster_is_ever_started(monkeypatch):
 
 
 def test_the_page_shows_the_pins():
-    assert ascend_stack_table() in (Path(__file__).parents[2] / "docs/ascend.md").read_text()
+    assert ascend_stack_block() in (Path(__file__).parents[2] / "docs/ascend.md").read_text()

@@ -141,3 +141,17 @@ def test_bars_are_drawn_against_capacity():
     assert bar(Usage(weights=6, kv_cache=12), 24) == "[WWWWWWKKKKKKKKKKKK......]"
     assert bar(Usage(weights=20, gradients=7), 24) == "[WWWWWWWWWWWWWWWWWWWWGGGG]GGG"
     assert bar(Usage(optimizer=999), 24).endswith("]OOOOOOOO>")
+
+
+@pytest.mark.parametrize("name", ["8", "null", "1e5", "it's, ${odd}"])
+def test_a_model_folder_s_name_stays_text(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "config.json").write_text(json.dumps(REAL_CONFIGS["Qwen3-0.6B"]))
+    assert plan("--model", name).stdout.startswith(f"{name} (")
+
+
+@pytest.mark.parametrize("size", ["65536", "1e300", "nan", "0"])
+def test_an_impossible_device_size_is_refused(size):
+    result = plan("--model", "Qwen3-8B", "--device", size)
+    assert result.exit_code == 2 and "size in GiB" in result.output

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs.logs import as_json, launched, save, steps, verlkit
+from tests.runs.logs import as_json, launched, report, save, steps, verlkit
 from verlkit.errors import VerlkitError
 from verlkit.runs.marks import parse_marks
 
@@ -101,3 +101,23 @@ def test_either_side_may_be_an_export(tmp_path, export):
 def test_an_ambiguous_export_names_its_problem(tmp_path, text, message):
     result = verlkit("compare", save(tmp_path / "curve.csv", text), save(tmp_path / "run.log", BASELINE))
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("training/global_step,run - _step,run - critic/rewards/mean", "{0},{0}0,0.5"),
+        ("step,run-critic/rewards/mean_step,run-critic/rewards/mean_timestamp", "{0},0.5,17"),
+        ("timing_s/step,_step,critic/rewards/max,critic/rewards/mean", "9.5,{0},1,0.5"),
+    ],
+)
+def test_the_step_and_the_reward_are_told_from_columns_that_look_like_them(tmp_path, header, row):
+    run = report(save(tmp_path / "a.csv", "\n".join([header, *map(row.format, (1, 2, 3))])))
+    assert (run["first_step"], run["last_step"], run["reward_last"]) == (1, 3, 0.5)
+
+
+@pytest.mark.parametrize("key", ["critic/rewards/max", "val-core/gsm8k/reward/mean@1"])
+def test_another_curve_is_the_reward_only_when_named(tmp_path, key):
+    export = save(tmp_path / "a.csv", f"Step,run - {key}\n1,0.5\n")
+    assert verlkit("report", export).exit_code == 2
+    assert report(export, "--metric", key)["reward_last"] == 0.5

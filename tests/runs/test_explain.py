@@ -82,6 +82,12 @@ CASES = {
     "reward function": (REWARD_RAISES + "AssertionError: empty batch\n", "reward-function", 7, False),
     "reward function, long ago": (launched(REWARD_RAISES + steps(1, 5), status=1), "reward-function", 8, False),
     "earlier attempt in the file": (launched(OOM, status=1) + launched(DIED, status=1), "actor-died", 5, True),
+    "step printed late, and twice": (OOM + line(1) * 2 + DIED, "npu-oom", 1, False),
+    "kubectl's time stamps": ("2025-01-01T00:00:00.12Z (W pid=1) KeyError: 'x'\n" + DIED, None, 1, None),
+    "srun's labels": (" 0:     raise RuntimeError('NPU out of memory')\n 0: KeyError: 'x'\n", None, 2, None),
+    "pdsh's host names": ("node1: (W pid=1) KeyError: 'x'\n" + DIED, None, 1, None),
+    "Hydra's grammar": ("mismatched input '=' expecting <EOF>\n", None, 1, None),
+    "watchdog": ("[Rank 3] Watchdog caught collective operation timeout\n" + DIED, "hccl-exec-timeout", 1, True),
     "diverged": (line(1) + "".join(line(n, metrics(n) | NAN) for n in (2, 3, 4)), "nan-grad", 2, False),
 }
 
@@ -109,6 +115,7 @@ def test_a_reward_function_is_shown_with_its_own_line(explain):
         "Exception ignored in: <function>\nAttributeError: gone\n",
         "engine.py:32: UserWarning: not available: ModuleNotFoundError(\"No module named 'veomni'\")\n",
         "+ echo 'NPU out of memory'\n",
+        "(TaskRunner pid=1) [prompt] Why does torch say CUDA out of memory?\n" + line(1),
     ],
 )
 def test_a_healthy_log_has_no_cause(explain, text):

@@ -5,9 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from tests.runs.logs import launched, report, save, steps, verlkit
-from verlkit.catalogue import read_recipe
+from verlkit.catalogue import find_recipe, read_recipe
 from verlkit.cli import results
 from verlkit.results import publish
+from verlkit.results.generate import GENERATORS
 from verlkit.results.reported import read_reported
 from verlkit.results.status import recipe_status
 from verlkit.results.tables import repository_root
@@ -120,3 +121,10 @@ def test_a_broken_block_is_an_error(toy_recipe, text, message):
 def test_the_reported_cispo_figures_agree_with_their_published_change_and_total():
     (run,) = (run for run in read_reported(repository_root()) if run.recipe == "qwen2.5-0.5b-cispo")
     assert (run.reward[1] - run.reward[0], run.throughput * 4) == pytest.approx((0.271094, 1035.3128))
+
+
+def test_a_memory_table_does_not_depend_on_this_shell(monkeypatch):
+    page = find_recipe("qwen2.5-0.5b-cispo").folder / "README.md"
+    plain = GENERATORS["memory"](page)
+    monkeypatch.setenv("NNODES", "2")
+    assert GENERATORS["memory"](page) == plain

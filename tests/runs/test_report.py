@@ -157,3 +157,36 @@ def test_follow_waits_for_whole_lines_and_crosses_a_restart(tmp_path):
 
     shown = [" ".join(text.split()[1:4]) for text in follow(tmp_path, wait=wait)]
     assert shown == ["1/100 reward 0.0050", "2/100 reward 0.0100", "2/100 reward 0.0100", "3/100 reward 0.0150"]
+
+
+def test_a_rehearsal_s_short_responses_are_no_warning(tmp_path):
+    body = steps(1, 30).replace("clip_ratio:0.125", "clip_ratio:0.9")
+    cpu, npu = (report(save(tmp_path / "a.log", launched(body, device=device))) for device in ("cpu", "npu"))
+    assert (len(cpu["warnings"]), len(npu["warnings"])) == (0, 1)
+
+
+@pytest.mark.parametrize("first", [1, 21])
+@pytest.mark.parametrize("opening", ["Total training steps: 50\n", launched("", None, planned=50)])
+def test_attempts_appended_to_one_file_join_as_separate_files_do(tmp_path, opening, first):
+    attempts = [opening + steps(1, 40, lambda _: 0.9), opening + steps(first, 25)]
+    apart = report("--join", *(save(tmp_path / f"{n}.log", text) for n, text in enumerate(attempts)))
+    together = report(save(tmp_path / "both.log", "".join(attempts)))
+    assert (together["steps"], together["attempts"]) == (25, 2)
+    assert together | {"path": "", "warnings": []} == apart | {"path": "", "warnings": []}
+
+
+def test_the_best_loss_is_the_lowest(tmp_path):
+    log = save(tmp_path / "a.log", line(1, {"val/loss": 0.9}) + line(2, {"val/loss": 0.7}))
+    assert report(log)["validation"]["val/loss"]["best"] == 0.7
+
+
+@pytest.mark.parametrize("command", ["report", "explain", "sanitize"])
+def test_a_binary_file_is_refused(tmp_path, command):
+    result = verlkit(command, save(tmp_path / "a.log", bytes(range(256)) * 9))
+    assert result.exit_code == 2 and "not text" in result.stderr
+
+
+def test_a_plot_never_replaces_its_log(tmp_path):
+    log = save(tmp_path / "a.svg", CLEAN)
+    assert verlkit("report", log, "--plot", log).exit_code == verlkit("compare", log, log, "--plot", log).exit_code == 2
+    assert log.read_text() == CLEAN

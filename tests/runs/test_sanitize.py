@@ -21,12 +21,14 @@ PLANTS = {
         "http://{}:8265/api", "running on host {}", "--address={}:6379", "{}.corp.example.com is up", "node={}",
         "socket failed to connect to [{}]:29500", "Reached {}:6379.", '"NodeManagerHostname": "{}"', "Running on {}",
         "lost {}-node-3 at noon", "https://me:pw@{}/x", "ssh://git@{}:22/x",
+        "srun: error: {}: task 0: Exited", "JOB 12 ON {} CANCELLED AT", "Linux {} 5.10.0-60 #1 SMP", "{}a-10-0-3-4",
     ],
     "user": [
         "USER={}", "/home/{}/x.py", "/home/{}", "/Users/{}/a", "{}@login1:~$", "uid=1000({})", "user: {}",
         "'user': '{}'", "ssh {}@bastion",
         "wandb: Currently logged in as: \x1b[33m{}\x1b[0m", "https://wandb.ai/{}/project", "C:\\Users\\{}\\x",
         "{}@example.org", "Author <first.{}+x@mail.example.co.uk>", "logged in as: someone ({}) to",
+        "{}@DESKTOP-AB12:~$", "cd ~{}/data", "-rw-r--r-- 1 {} staff 12 Jan 1 x", "用户名\N{FULLWIDTH COLON}{}",
     ],
     "folder": [
         "/mnt/{}/data/train.parquet", "path=/{}/a/b", 'File "/data/{}/lib/site-packages/a.py", line 1', "a:/nfs/{}/c",
@@ -40,13 +42,19 @@ PLANTS = {
         "env_vars.SWANLAB_API_KEY=\"'{}'\"", "AWS_SECRET_ACCESS_KEY={}", "curl -u me:{} x", "--redis-password={}",
         "https://x.example/?X-Amz-Signature={}", "eyJ{0}.eyJ{0}.{0}", "PASSWORD='with space {}'", "WANDB_KEY={}",
         "https://me:p@{}@example.com", "Cookie: a=1; session={}", "wandb: API key is {}", "++ DB_PASS=a,b;{}",
-        "password=$x{}", "using key {}",
+        "password=$x{}", "using key {}", "'MY_SECRET_VALUE': '{}'", "HF_TOKEN_2={}", "API_KEYS=['k1', '{}']", "PASS={}",
+        "pwd={}", "DB_PW={}", "SK={}", "LICENSE_KEY=A-{}", "?AccessKeyId={}", "密码: {}", "docker login -u me -p {} x",
+        "machine x login me password {}", "https://hooks.slack.com/services/T0/B0/{}", "https://a.example/v2/hook/{}",
         "-----BEGIN RSA PRIVATE KEY-----\n" + PREFIX + "{0}{0}\n{0}=\n-----END RSA PRIVATE KEY-----",
         '"-----BEGIN PRIVATE KEY-----\\n{0}\\n-----END PRIVATE KEY-----"',
     ],
 }  # fmt: skip
 KEPT = """torch 2.9.0+cpu, CANN 8.0.0.1, nvidia-curand-cu12==10.3.2.106, Driver Version: 24.1.0.3, 7.1.0.5.220, v1.2.3.4
 nvidia-cudnn-cu12         9.1.0.70
+opencv-python-headless    4.11.0.86
+CANN version is 8.2.0.1, HDK (25.2.0.1), {'cann': '8.3.0.1'} nvidia_cudnn_cu12-9.1.0.70.dist-info | npu-smi 24.1.0.3 |
+kernel 5.10.0-60.18.0.50.oe2203.aarch64 PROMPT_KEY=source_prompt_text BYPASS=always MAX_TOKEN_LEN=4096
+TASK=mathematics_hard
 torch_npu 2.7.1.post1 vllm 0.9.1.1.dev3 firmware 7.5.0.2 'version': '10.3.2.1'
 'eos_token': '<|im_end|>', 'pad_token_id': 151643, 'max_token_len': 1024, 'api_key': None, 'prompt_key': 'prompt'
 trainer.n_gpus_per_node=8 HF_TOKEN=$HF_TOKEN token: 5 rollout.load_format=hf_checkpoint_dir disk-checkpointing-v2

@@ -12,7 +12,7 @@ from verlkit.runs import render
 from verlkit.runs.compare import compare_runs
 from verlkit.runs.marks import Marks, marks_of, parse_marks
 from verlkit.runs.parse import read_run
-from verlkit.runs.plot import write_plot
+from verlkit.runs.plot import check_plot_path, write_plot
 from verlkit.runs.run import Run
 
 
@@ -41,6 +41,8 @@ def command(
     Each is a log, a run folder, or a CSV export of a curve (W&B, SwanLab). Without a recipe's own marks, the
     candidate must finish 100 steps with a rising reward that stays within 0.04 of the baseline's, both smoothed.
     """
+    if plot:
+        check_plot_path(plot, [baseline, candidate])
     before, after = read_run([baseline], metric), read_run([candidate], metric)
     table = asdict(_recipe_marks(recipe, after)) | {name: v for name, v in given_marks.items() if v is not None}
     marks = parse_marks({name: value for name, value in table.items() if value is not None}, "options")

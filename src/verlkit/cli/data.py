@@ -1,5 +1,6 @@
 """`verlkit data`. The scripts in data_preprocess/ run this from a bare clone, so it imports only what verl needs."""
 
+import gc
 import json
 import os
 import signal
@@ -57,9 +58,11 @@ def _preparing() -> Iterator[None]:
     """Let a scheduler's SIGTERM unwind as Ctrl-C does, so that no scratch file stays."""
     require_extra("data", "pyarrow", "tqdm")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.disable()  # rows form no cycles, and searching millions of them again and again would take half the time
     try:
         yield
     finally:
+        gc.enable()
         signal.signal(signal.SIGTERM, previous)
 
 

@@ -9,6 +9,7 @@ import click
 
 from verlkit.catalogue import recipe_beside
 from verlkit.errors import InputError
+from verlkit.hydra_text import hydra_value
 from verlkit.job import keys
 from verlkit.job.launch import Argument
 from verlkit.job.load import job_from_launch, launch_from_arguments, launch_from_script
@@ -17,7 +18,7 @@ from verlkit.job.view import MODEL, Cluster, Job
 from verlkit.plan.markdown import plan_markdown
 from verlkit.plan.report import Plan, make_plan, plan_json
 from verlkit.plan.search import DEFAULT_HOST_GIB, MAX_DEVICES
-from verlkit.plan.starter import as_hydra_text, starter_arguments
+from verlkit.plan.starter import starter_arguments
 from verlkit.plan.tables import verdict_sentence
 from verlkit.plan.text import plan_text
 from verlkit.specs.devices import DEFAULT_DEVICE, find_device
@@ -89,8 +90,8 @@ def command(
         cluster = Cluster(nodes or 1, per_node or hardware.per_node)
         lead = [*starter_arguments(str(model), engine or "megatron", cluster, hardware), *overrides]
     else:
-        options = {keys.NODES: nodes, keys.DEVICES_PER_NODE: per_node, f"{MODEL}.path": model and as_hydra_text(model)}
-        lead = [*overrides, *(f"{key}={value}" for key, value in options.items() if value)]
+        options = {keys.NODES: nodes, keys.DEVICES_PER_NODE: per_node, f"{MODEL}.path": model}
+        lead = [*overrides, *(f"{key}={hydra_value(value)}" for key, value in options.items() if value)]
     launch = launch_from_script(script, device=hardware) if script else launch_from_arguments([])
     job = job_from_launch(replace(launch, arguments=(*launch.arguments, *map(Argument, lead))), release)
 

@@ -43,7 +43,7 @@ def command(
     """
     marks = marks_of(find_recipe(recipe)) if recipe else None
     if plot:
-        check_plot_path(plot)
+        check_plot_path(plot, logs)
     if live:
         _show_live(logs, metric, to_stderr=style != "text")
 

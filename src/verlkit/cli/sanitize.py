@@ -10,7 +10,7 @@ import click
 
 from verlkit.errors import InputError, VerlkitError
 from verlkit.runs.sanitize import local_redactor, sanitize_files, unsanitized_lines
-from verlkit.runs.tables import printable
+from verlkit.tables import printable
 
 _LINES_SHOWN = 5
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from verlkit.errors import InputError
 
+BYTE_ORDER_MARK = "\ufeff"  # files joined with `cat` have one at the start of each part
+
 Column = tuple[str, ...]  # the names that one column may go by, likeliest first
 
 
@@ -41,6 +43,8 @@ def find_columns(header: Sequence[str], columns: Sequence[Column]) -> list[int] 
             ]
             if len(matches) > 1:
                 raise InputError(f"{len(matches)} columns are called {name!r}. Rename all but one")
+            if matches and matches[0] in places:
+                raise InputError(f"the column {name!r} cannot be both the prompt and the answer")
             if matches:
                 places += matches
                 break

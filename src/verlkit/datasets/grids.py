@@ -9,22 +9,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO
 
-from verlkit.datasets.cells import Cell, Column, Row, Unreadable, find_columns, missing_columns, to_cell
+from verlkit.datasets.cells import (
+    BYTE_ORDER_MARK,
+    Cell,
+    Column,
+    Row,
+    Unreadable,
+    find_columns,
+    missing_columns,
+    to_cell,
+)
 from verlkit.errors import InputError, require_extra
 
 HEADER_WITHIN_ROWS = 50
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
 SEPARATORS = ",\t;|"
+_BLANK = re.compile(r"|[:-]{6,}")  # an empty row, or the rule below the header of a Markdown table
 
 Line = tuple[int, Sequence[Cell]]
 
 
 def _titles(cells: Sequence[Cell]) -> list[str]:
-    return [cell.strip() if isinstance(cell, str) else "" for cell in cells]
+    return [cell.removeprefix(BYTE_ORDER_MARK).strip() if isinstance(cell, str) else "" for cell in cells]
 
 
 def _opening(lines: Iterable[Line]) -> list[list[str]]:
@@ -52,9 +63,11 @@ def _rows_below_header(lines: Iterator[Line], columns: Sequence[Column], *, can_
     assert places is not None, "the caller has seen the header"
     # A stray separator shifts the later cells, which shows only as an empty extra one where the last column is empty.
     width = None if max(places) < len(header) - 1 else math.inf
+    pick = itemgetter(*places)
     for number, cells in lines:
         titles = _titles(cells)
-        if titles == header or not (any(titles) or any(isinstance(cell, Unreadable) for cell in cells)):
+        is_blank = _BLANK.fullmatch("".join(titles)) and not any(isinstance(cell, Unreadable) for cell in cells)
+        if is_blank or titles == header:
             continue
         spills = any(titles[len(header) :])
         if width is None and not spills:
@@ -62,7 +75,7 @@ def _rows_below_header(lines: Iterator[Line], columns: Sequence[Column], *, can_
         if can_spill and (spills or len(cells) > (width or math.inf)):
             yield number, (Unreadable("more cells than the header has; quote text that holds the separator"),) * 2
         else:
-            yield number, tuple(cells[place] if place < len(cells) else "" for place in places)
+            yield number, pick(cells if len(cells) >= len(header) else [*cells, *[""] * len(header)])
 
 
 def _split(file: TextIO, separator: str, *, strict: bool) -> Iterator[Line]:

@@ -56,7 +56,8 @@ def _to_problem(cells: Sequence[Cell], truth_of: Callable[[str], str], scorer: S
         raise Dropped("the prompt is neither text nor a chat that ends with the user")
     if not isinstance(solution, str):
         raise Dropped("the answer is not text")
-    if _HALF_CHARACTER.search("".join([question, solution, *map("".join, earlier)])):
+    text = "".join([question, solution, *map("".join, earlier)]) if earlier else question + solution
+    if not text.isascii() and _HALF_CHARACTER.search(text):
         raise Dropped("the text holds half of a character, such as an emoji that was cut")
     if not (question := question.strip()):
         raise Dropped("the prompt is empty")

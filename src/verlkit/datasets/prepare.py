@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -48,9 +47,10 @@ def _notes(splits: Mapping[str, Sequence[Problem]], scorer: Scorer, instruction:
     notes = []
     if scorer.cue not in instruction and not any(scorer.cue in problem.question for problem in problems):
         notes.append(f"no prompt mentions {scorer.cue}, and the scorer pays only for responses that use it")
-    truths = Counter(prompt for prompt, _ in {(problem.prompt, problem.truth) for problem in problems})
-    if disputed := [question for (question, *_), count in truths.items() if count > 1]:
-        notes.append(f"prompts kept with several different answers: {len(disputed):,}, such as {min(disputed)[:60]!r}")
+    first_truths: dict[object, str] = {}
+    if disputed := {p.prompt for p in problems if first_truths.setdefault(p.prompt, p.truth) != p.truth}:
+        example = min(question for question, *_ in disputed)
+        notes.append(f"prompts kept with several different answers: {len(disputed):,}, such as {example[:60]!r}")
     if scorer.compares_text and (padded := [p.truth for p in problems if PADDED_NUMBER.fullmatch(p.truth)]):
         notes.append(
             f"{count_of(len(padded))} kept with an answer such as {padded[0]!r}, which earns a reward only "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, TextIO
 
-from verlkit.datasets.cells import Column, Row, Unreadable, find_columns, missing_columns, to_cell
+from verlkit.datasets.cells import BYTE_ORDER_MARK, Column, Row, Unreadable, find_columns, missing_columns, to_cell
 from verlkit.errors import InputError
 
 _VERBATIM = json.JSONDecoder(parse_int=str, parse_float=str)  # 1.50 stays 1.50
@@ -18,6 +18,10 @@ def _is_column(value: Any) -> bool:
 def _records_in(document: Any) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    match document:
+        case {"columns": list(names), "data": list(rows)} if all(isinstance(row, list) for row in rows):
+            # pandas' "split", and W&B's tables
+            return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     values = list(document.values())
     if len(values) > 1 and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         if all(row.isdigit() for row in values[0]):  # pandas' default: column -> row number -> value
@@ -38,7 +42,8 @@ def _records_in(document: Any) -> list[Any]:
 
 def json_records(file: TextIO, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
     """Each line of JSON Lines with its line number, or each record of one document with its position."""
-    lines = ((number, text) for number, line in enumerate(file, 1) if (text := line.strip()))
+    texts = (line.removeprefix(BYTE_ORDER_MARK).strip() for line in file)
+    lines = ((number, text) for number, text in enumerate(texts, 1) if text)
     opening = list(islice(lines, 2))
     number = 1
     try:

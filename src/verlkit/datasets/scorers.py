@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 PADDED_NUMBER = re.compile(r"-?(0[0-9]+|[0-9]+\.0+)")
+_BRACE = re.compile("[{}]")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Scorer:
 def box_end(text: str, start: int) -> int | None:
     """Where the brace that was opened just before `start` closes. Like verl, this counts escaped braces too."""
     depth = 1
-    for brace in re.compile("[{}]").finditer(text, start):
+    for brace in _BRACE.finditer(text, start):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
             return brace.start()

@@ -70,11 +70,13 @@ answer = getattr(torch, sys.argv[1]).device_count()
 # verl hides a plugin's failure, so the plugin is imported by itself first.
 _PLUGIN = """
 import importlib, sys
-module, answer = sys.argv[1:]
+module, answer, *others = sys.argv[1:]
 importlib.import_module(module)
 if answer == "with-verl":
     from verl.plugin.platform import get_platform
     assert type(get_platform()).__module__.startswith(module), "verl chose " + type(get_platform()).__name__
+for other in others:
+    importlib.import_module(other)
 """
 # Leaves without tearing torch down, which takes a second and can hang.
 _REPLY = f"""
@@ -174,6 +176,12 @@ def _find_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=os.pathsep.join(TOOLS[name][1]))
 
 
+def _try_plugin(name: str, with_verl: bool, seconds: float, packages: Sequence[str] = ()) -> dict[str, str]:
+    """Load a plugin, and then import `packages` in the same process."""
+    arguments = [PLUGINS[name], "with-verl" if with_verl else "alone", *(MODULES[package] for package in packages)]
+    return ask_python(_PLUGIN, arguments, seconds, {"VERL_PLATFORM": name})
+
+
 def gather(packages: Sequence[str], seconds: float, try_imports: bool) -> Facts:
     versions = {name: _version(name) for name in packages}
     present = [name for name, module in MODULES.items() if versions.get(name) or _is_importable(module)]
@@ -181,6 +189,13 @@ def gather(packages: Sequence[str], seconds: float, try_imports: bool) -> Facts:
     plugins = [name for name, module in PLUGINS.items() if module in declared]
     tools = {name: path for name in TOOLS if (path := _find_tool(name))}
     backends = {"npu": "torch-npu" in present, "gcu": "torch-gcu" in present, "cuda": "nvidia-smi" in tools}
+
+    # Without an accelerator, one process loads all that a rehearsal does. Only a failure needs each tried alone.
+    proven: Facts = {"plugins": {}, "imports": {}}
+    if try_imports and "cpu" in plugins and "verl" in present and not (tools or any(backends.values())):
+        installed = [name for name in present if versions.get(name)]
+        if "answer" in (result := _try_plugin("cpu", True, seconds, installed)):
+            proven = {"plugins": {"cpu": result}, "imports": {name: {"answer": ""} for name in installed}}
 
     # Each import of torch takes some 400 MiB, so a laptop runs only a few at once.
     with ThreadPoolExecutor(max(4, os.cpu_count() or 1)) as pool:
@@ -193,22 +208,24 @@ def gather(packages: Sequence[str], seconds: float, try_imports: bool) -> Facts:
         if try_imports:
             with_verl = {"cpu": "verl" in present, "enflame": "verl" in present and backends["gcu"]}
             asked["plugins"] = {
-                name: pool.submit(
-                    ask_python,
-                    _PLUGIN,
-                    [PLUGINS[name], "with-verl" if with_verl[name] else "alone"],
-                    seconds,
-                    {"VERL_PLATFORM": name},
-                )
+                name: pool.submit(_try_plugin, name, with_verl[name], seconds)
                 for name in plugins
+                if name not in proven["plugins"]
             }
-            asked["imports"] = {name: pool.submit(ask_python, _IMPORT, [MODULES[name]], seconds) for name in present}
+            asked["imports"] = {
+                name: pool.submit(ask_python, _IMPORT, [MODULES[name]], seconds)
+                for name in present
+                if name not in proven["imports"]
+            }
             asked["device_counts"] = {
                 kind: pool.submit(ask_python, _COUNT_DEVICES, [kind], seconds)
                 for kind, is_here in backends.items()
                 if is_here and "torch" in present
             }
-        answers = {part: {name: job.result() for name, job in jobs.items()} for part, jobs in asked.items()}
+        answers = {
+            part: proven.get(part, {}) | {name: job.result() for name, job in jobs.items()}
+            for part, jobs in asked.items()
+        }
 
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return {

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from tabulate import tabulate
-
 from verlkit.job.view import Job
 from verlkit.plan import tables, words
 from verlkit.plan.report import Plan, make_plan
 from verlkit.specs.devices import Device
 from verlkit.specs.stacks import Stack
+from verlkit.tables import markdown_table
 
 WORTH_CHANGING = 0.9  # of the launcher's step time
 
@@ -30,8 +29,7 @@ def _paragraphs(plan: Plan) -> Iterator[str]:
             f"GiB for each device of {words.cluster_size(plan.workload)}, *estimated* by `verlkit plan` with every "
             "sequence at its full length."
         )
-        headers, rows = tables.phase_table(result)
-        yield tabulate(rows, headers, "pipe", disable_numparse=True, colalign=["left", *["right"] * (len(headers) - 1)])
+        yield markdown_table(*tables.phase_table(result), figures=True)
         yield "\n".join(f"- {line}" for line in (tables.verdict_sentence(result), *tables.other_sizes(result)))
     fits = plan.current and plan.current.estimate.fits
     best = next(iter(plan.alternatives), plan.smallest)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from verlkit.hydra_text import hydra_value
 from verlkit.job import keys
 from verlkit.job.config import Config
 from verlkit.job.pipeline import SPLIT_FIELDS
@@ -116,4 +117,4 @@ def _already(config: Config, key: str, value: Any) -> bool:
 
 
 def _override(config: Config, key: str, value: Any) -> str:
-    return f"{'' if _default(config, key)[0] == key else '++'}{key}={'null' if value is None else value}"
+    return f"{'' if _default(config, key)[0] == key else '++'}{key}={hydra_value(value)}"

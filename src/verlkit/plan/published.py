@@ -4,8 +4,6 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from tabulate import tabulate
-
 from verlkit.job.keys import DEVICES_PER_NODE, NODES, TRANSFORMER
 from verlkit.job.load import job_from_arguments
 from verlkit.job.view import ACTOR, MODEL, ROLLOUT
@@ -15,6 +13,7 @@ from verlkit.plan.usage import GIB, gib
 from verlkit.plan.words import cluster_size
 from verlkit.plan.workload import workload_of
 from verlkit.specs.devices import find_device
+from verlkit.tables import Markup, markdown_table
 
 TARGET_ERROR = 0.15
 SECTIONS = {
@@ -69,18 +68,18 @@ def published_section() -> str:
     peaks, outcomes = [], []
     for case in published_cases():
         result = case.estimate()
-        run, rest = [case.name, cluster_size(result.workload)], [case.guessed, case.source]
+        run, rest = [case.name, cluster_size(result.workload)], [case.guessed, Markup(case.source)]
         if case.fits is None:
             theirs, ours = case.peaks(result)
             error = ours / theirs - 1
-            shown = f"{error:+.0%}" if abs(error) <= TARGET_ERROR else f"**{error:+.0%}, a miss**"
+            shown = f"{error:+.0%}" if abs(error) <= TARGET_ERROR else Markup(f"**{error:+.0%}, a miss**")
             peaks.append([*run, f"{theirs:.1f}", f"{ours:.1f}", shown, *rest])
         else:
-            verdict = result.verdict if result.fits == case.fits else f"**{result.verdict}, a miss**"
+            verdict = result.verdict if result.fits == case.fits else Markup(f"**{result.verdict}, a miss**")
             reported = "ran" if case.fits else "out of memory"
             outcomes.append([*run, reported, verdict, f"{gib(result.peak.total)} ({result.peak.name})", *rest])
     tables = (
         (peaks, ["Run", "Devices", "Reported GiB", "Estimated GiB", "Error", "Guessed", "Source"]),
         (outcomes, ["Run", "Devices", "Reported", "Estimated", "Peak GiB", "Guessed", "Source"]),
     )
-    return "\n\n".join(tabulate(rows, headers, "github", disable_numparse=True) for rows, headers in tables)
+    return "\n\n".join(markdown_table(headers, rows) for rows, headers in tables)

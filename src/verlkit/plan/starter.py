@@ -1,8 +1,7 @@
 """A plain GRPO job for a model that has no launcher yet."""
 
-import re
-
 from verlkit.errors import VerlkitError
+from verlkit.hydra_text import hydra_value
 from verlkit.job import keys
 from verlkit.job.view import ACTOR, MODEL, REFERENCE, ROLLOUT, Cluster
 from verlkit.specs.devices import Device
@@ -11,11 +10,6 @@ from verlkit.specs.models import model_name, shape_from_config
 
 MIN_PROMPTS = 256
 RESPONSES, PROMPT_LENGTH, RESPONSE_LENGTH = 8, 1024, 2048
-
-
-def as_hydra_text(path: str) -> str:
-    escaped = path.replace("${", "\\${").replace("'", "\\'")
-    return path if re.fullmatch(r"[\w./-]+", path, re.ASCII) else f"'{escaped}'"
 
 
 def starter_arguments(model_path: str, engine: str, cluster: Cluster, device: Device) -> list[str]:
@@ -27,7 +21,7 @@ def starter_arguments(model_path: str, engine: str, cluster: Cluster, device: De
     prompts = cluster.world * -(-MIN_PROMPTS // cluster.world)  # so that every layout can share them out
     settings: dict[str, object] = {
         "model_engine" if engine == "megatron" else f"{ACTOR}.strategy": engine,
-        f"{MODEL}.path": as_hydra_text(model_path),
+        f"{MODEL}.path": model_path,
         "algorithm.adv_estimator": "grpo",
         f"{ACTOR}.use_kl_loss": True,
         f"{ROLLOUT}.name": "vllm",
@@ -47,4 +41,4 @@ def starter_arguments(model_path: str, engine: str, cluster: Cluster, device: De
         settings[f"{ACTOR}.use_dynamic_bsz"] = True
     if engine == "megatron" and device.kind == "npu":
         settings[f"+{ACTOR}.megatron.{keys.TRANSFORMER}.use_flash_attn"] = True
-    return [f"{key}={value}" for key, value in settings.items()]
+    return [f"{key}={hydra_value(value)}" for key, value in settings.items()]

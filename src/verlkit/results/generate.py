@@ -5,29 +5,27 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 from verlkit.catalogue import all_recipes, read_recipe
+from verlkit.errors import InputError
+from verlkit.files import write_atomically
 from verlkit.job.load import job_from_launch, launch_from_script
 from verlkit.plan.markdown import memory_section
 from verlkit.plan.published import published_section
-from verlkit.specs.devices import find_device
-from verlkit.specs.stack_table import ascend_stack_table
-from verlkit.specs.stacks import find_stack
-from verlkit.errors import InputError
-from verlkit.files import write_atomically
 from verlkit.results import tables
 from verlkit.results.publish import PLOT_NAME, draw_evidence
 from verlkit.results.status import published
 from verlkit.runs.parse import read_run
+from verlkit.specs.devices import find_device
+from verlkit.specs.stacks import find_stack
 
 
 def _memory_block(page: Path) -> str:
     """From the recipe's defaults: none of this shell's knobs, models or data."""
     recipe = read_recipe(page.parent)
     device = find_device(recipe.device)
-    with patch.dict(os.environ, {"PATH": os.environ["PATH"], "HOME": "/nonexistent"}, clear=True):
-        launch = launch_from_script(recipe.launcher, device=device)
+    blanked = dict.fromkeys(os.environ.keys() - {"PATH"}, "")  # an empty knob takes its default
+    launch = launch_from_script(recipe.launcher, blanked | {"HOME": "/nonexistent"}, device=device)
     return memory_section(job_from_launch(launch), device, find_stack(recipe.stack))
 
 
@@ -37,7 +35,7 @@ GENERATORS: dict[str, Callable[[Path], str]] = {
     "results": tables.recipe_results_block,
     "memory": _memory_block,
     "published": lambda _: published_section(),
-    "ascend-stack": lambda _: ascend_stack_table(),
+    "ascend-stack": lambda _: tables.ascend_stack_block(),
 }
 
 _PAGES = ("README.md", "docs/*.md", "recipes/*/README.md")

@@ -12,7 +12,8 @@ from verlkit.results.status import RECIPE_COLUMNS, Record, published, recipe_row
 from verlkit.runs.parse import read_run
 from verlkit.runs.render import reward_span
 from verlkit.runs.summary import Summary, summarize
-from verlkit.runs.tables import UNKNOWN, Markup, escape_markdown, markdown_table, number
+from verlkit.specs.stacks import all_stacks
+from verlkit.tables import UNKNOWN, Markup, escape_markdown, markdown_table, number
 
 _REWARD = "Reward, first to last 10 steps"
 _THROUGHPUT = "Tokens/s per device"
@@ -30,6 +31,14 @@ def repository_root() -> Path:
 def recipes_block(page: Path) -> str:
     rows = [(_link(name, recipes_root() / name, page), *rest) for name, *rest in recipe_rows()]
     return markdown_table(RECIPE_COLUMNS, rows)
+
+
+def ascend_stack_block() -> str:
+    stacks = [stack for stack in all_stacks().values() if stack.kind == "npu"]
+    rows = [["CANN", *(stack.cann or "" for stack in stacks)]]
+    for package in dict.fromkeys(name for stack in stacks for name in stack.packages):
+        rows.append([package, *(Markup(stack.packages.get(package, "").removeprefix("==")) for stack in stacks)])
+    return markdown_table(["Component", *(Markup(f"`{stack.name}`") for stack in stacks)], rows)
 
 
 def recipe_results_block(page: Path) -> str:

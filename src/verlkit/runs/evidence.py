@@ -7,7 +7,7 @@ from pathlib import Path
 
 from verlkit.runs.failures import known_failures
 from verlkit.runs.logfile import COLOUR, line_around, read_blocks
-from verlkit.runs.parse import EXIT_LINE, FINAL_LINE, STEP_LINE
+from verlkit.runs.parse import EXIT_LINE, FINAL_LINE, LAUNCH_LINE, STEP_LINE
 from verlkit.runs.scan import Scanner
 
 # Kinds of sighting besides the ids of known failures.
@@ -19,9 +19,10 @@ _LATE_STEPS = 2  # Ray forwards each process's output separately, so a step can 
 _DIVERGED_STEPS = 3
 _MAX_TEXT = 600
 
+_HYDRA_GRAMMAR = "(?:mismatched|extraneous|no viable alternative at) input '|Error parsing override|missing EQUAL at"
 _SIGNS = {
     "step": STEP_LINE + rb'|"step": ?\d+, ?"data"',
-    "launch": rb"verlkit launch: format=",
+    "launch": LAUNCH_LINE,
     "ray start": rb"Started a local Ray instance|Connecting to existing Ray cluster",
     "exit": EXIT_LINE,
     "final": FINAL_LINE,
@@ -32,18 +33,23 @@ _SIGNS = {
     "frame": rb'File "[^"\n]*", line \d+, in ',
     "exception": rb"(Error|Exception)(\([\w.]+\))?(: |\r?$)|Fatal Python error|SIG(SEGV|ABRT) received|terminate called"
     rb"|command not found|unbound variable|No module named|Segmentation fault|\.[A-Z]\w+: |StopIteration"
-    rb"|verlkit: error: ",
+    rb"|verlkit: error: |" + _HYDRA_GRAMMAR.encode(),
     "complaint": rb"\b(ERROR|[Ee]rror|FATAL)\b",
 }
-_RAY_PREFIX = re.compile(r"(?:\((?:\w+ pid=[^)]*|pid=[^)]*|raylet[^)]*)\) ?)*(?:\[rank\d+\]: ?)?")
+_TIME_STAMP = re.compile(r"\A\[?\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-]\d\d:?\d\d)?\]? ")  # as from kubectl or docker logs
+_PROCESS_PREFIX = re.compile(
+    r"(?: *\d+: |[a-z][a-z-]*\d[\w.-]*: (?!line \d|No module|Error while)|\[pod/\S+\] )?"  # srun --label, pdsh, kubectl
+    r"(?:\((?:\w+ pid=[^)]*|pid=[^)]*|raylet[^)]*)\) ?)*"
+    r"(?:\[(?:rank|default)\d+\]: ?)*"
+)
 _LOGGER_PREFIX = re.compile(r"ERROR [\d:. -]+\[[^\]]*\] ")
 _REPEATED = re.compile(r" \[repeated \d+x across cluster\].*")
 _NOT_AN_ERROR = re.compile(
-    r"""\++ |\s+(?:raise |assert |except |f?["'])|verlkit: (?!error: )"""
-)  # traces, source and advice
+    r"""\++ |\s+(?:raise |assert |except |f?["'])|verlkit: (?!error: )|\[(?:prompt|response|ground_truth)\] """
+)  # traces, source, advice and printed samples
 _EXCEPTION = re.compile(
     r"(?:[\w.]*\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?:\([\w.]+\))?(?:: |$)|Fatal Python error|\*\*\* SIG"
-    r"|terminate called|verlkit: error: "
+    rf"|terminate called|verlkit: error: |{_HYDRA_GRAMMAR}"
     r"|\S+: (?:line \d+: .*(?:command not found|unbound variable|Segmentation)|No module named|Error while finding)"
     r"|Segmentation fault"
 )
@@ -53,6 +59,7 @@ _VAGUE = re.compile(
     r"|RuntimeError: .*(?i:hccl|nccl|gloo|\bacl|inner error|NPU function|ERR\d{5}|engine core|event loop|timed? ?out)"
     r"|terminate called|\*\*\* SIGABRT|Fatal Python error: Aborted"
 )
+_STEP_NUMBER = re.compile(rb'step"?: ?(\d+)')
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (\S+)')
 _CALLS_USER_REWARD = ("_call_with_kwargs", "_call_with_kwargs_async")  # in verl/trainer/ppo/reward.py
 
@@ -80,6 +87,7 @@ class _Traceback:
 class Evidence:
     sightings: dict[str, Sighting] = field(default_factory=dict)  # the first of each kind
     steps: int = 0
+    last_step: bytes | None = None
     launched: bool = False
     reached_end: bool = False
     exit_status: int | None = None
@@ -135,7 +143,7 @@ class _Collector:
         if "nan" in signs:
             self._note_nan(number, line)
         if "step" in signs:
-            self._note_step()
+            self._note_step(line)
             return
         if status := re.search(EXIT_LINE, line):
             evidence.exit_status = int(status[1])
@@ -148,8 +156,12 @@ class _Collector:
         if signs != ["complaint"] or COMPLAINT not in evidence.sightings:
             self._read_error(number, *_split_prefix(line), signs)
 
-    def _note_step(self) -> None:
+    def _note_step(self, line: bytes) -> None:
         evidence = self.evidence
+        step = next(iter(_STEP_NUMBER.findall(line)), None)
+        if step == evidence.last_step:  # a step may have several lines
+            return
+        evidence.last_step = step
         evidence.steps += 1
         if not evidence.fatal:
             evidence.swallowed_at = None
@@ -207,9 +219,9 @@ class _Collector:
 
 
 def _split_prefix(line: bytes) -> tuple[str, str]:
-    """The process that Ray and torch name at the start of a line, and what it printed."""
+    """The process that the scheduler, Ray and torch name at the start of a line, and what it printed."""
     redrawn = line.rstrip(b"\r").rpartition(b"\r")[2]  # what a terminal shows after a progress bar
     text = _REPEATED.sub("", COLOUR.sub(b"", redrawn).decode("utf-8-sig", errors="replace"))
-    prefix = _RAY_PREFIX.match(text)
+    prefix = _PROCESS_PREFIX.match(text := _TIME_STAMP.sub("", text))
     process = prefix[0] if prefix else ""
     return process, _LOGGER_PREFIX.sub("", text[len(process) :], count=1)

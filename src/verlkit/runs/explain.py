@@ -8,7 +8,7 @@ from verlkit.errors import VerlkitError
 from verlkit.runs.evidence import COMPLAINT, OWN_ERROR, VAGUE_ERROR, Evidence, Sighting, collect_evidence
 from verlkit.runs.failures import known_failures
 from verlkit.runs.logfile import attempt_logs, read_blocks
-from verlkit.runs.tables import printable
+from verlkit.tables import printable
 
 _INTERRUPTED_STATUS = 130
 _UNKNOWN_REMEDY = "Start from the first error: later ones usually follow from it. `verlkit check` may find its reason."

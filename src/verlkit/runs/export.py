@@ -11,7 +11,8 @@ from verlkit.runs.run import REWARD_KEYS, Run
 MAX_EXPORT_BYTES = 64 << 20
 _MAX_TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
-_STEP_COLUMN = re.compile(r"(?:.*[ _/-])?steps?", re.IGNORECASE)
+_VERL_KEY = re.compile(r"(?:actor|perf|timing_s|critic|length|val|val-core|val-aux)/", re.IGNORECASE)
+_STEP_COLUMN = re.compile(rf"(?!.*(?:{_VERL_KEY.pattern}))(?:.*[ _/-])?steps?", re.IGNORECASE)  # not timing_s/step
 _NOT_A_CURVE = re.compile(r"(?:.*(?:__min|__max|timestamp|wall.?time|_runtime|relative.?time))?", re.IGNORECASE)
 _EMPTY_CELLS = {"", "-", "null", "none", "n/a", "na", "#n/a"}
 _THROUGHPUT = "perf/throughput"
@@ -25,7 +26,7 @@ def read_export(path: Path, metric: str | None = None) -> Run:
     """A run with the export's reward curve, and its throughput if it has one. `metric` names the reward's column."""
     lines = _read_lines(path)
     header_index, separator, header = _find_header(path, lines)
-    step_column = min((name for name in header if _STEP_COLUMN.fullmatch(name)), key=len)
+    step_column = next(filter(_STEP_COLUMN.fullmatch, header))  # a chart's x axis comes first
     curves = [name for name in header if not _STEP_COLUMN.fullmatch(name) and not _NOT_A_CURVE.fullmatch(name)]
     reward_column = _reward_column(path, curves, metric)
     reward_key = metric or next((key for key in REWARD_KEYS if key in reward_column.lower()), reward_column)
@@ -81,8 +82,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _reward_column(path: Path, curves: list[str], metric: str | None) -> str:
     for word in (metric,) if metric else (*REWARD_KEYS, "reward", "score", ""):
         matches = [name for name in curves if word.lower() in name.lower()]
-        if not word:  # an unnamed curve is a reward; one that carries another of verl's keys is not
-            matches = [name for name in matches if not re.search(r"(?:actor|perf|timing_s|critic|length)/", name)]
+        if word not in (metric, *REWARD_KEYS):  # a curve that carries another of verl's keys is not the reward
+            matches = [name for name in matches if not _VERL_KEY.search(name)]
         matches = [name for name in matches if name.lower() == word.lower()] or matches
         if len(matches) == 1:
             return matches[0]

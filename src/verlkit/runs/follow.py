@@ -10,7 +10,7 @@ from verlkit.runs.logfile import MAX_LINE_BYTES, attempt_logs
 from verlkit.runs.parse import LogParser
 from verlkit.runs.run import Run
 from verlkit.runs.summary import WINDOW, finite, mean
-from verlkit.runs.tables import number
+from verlkit.tables import number
 
 
 def follow(path: Path, metric: str | None = None, wait: Callable[[], object] = lambda: time.sleep(1)) -> Iterator[str]:

@@ -17,6 +17,8 @@ _UNREADABLE = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text: convert it with `iconv -f UTF-16 -t UTF-8`",
     (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", _GZIP): "is an archive: unpack it, or use plain gzip",
 }
+_HEAD_BYTES, _MAX_CONTROL_RUNS = 2048, 16
+_CONTROL_RUN = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]+")  # a crash can leave one long run of zeros in a log
 _LOG_NAMES = (("*.log", "*.log.gz"), ("*.jsonl", "*.jsonl.gz"), ("*.out", "*.out.gz"))
 
 
@@ -41,7 +43,7 @@ def read_blocks(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            _refuse_other_formats(path, stream.peek(8))
+            _refuse_other_formats(path, stream.peek(_HEAD_BYTES)[:_HEAD_BYTES])
             carried = b""
             while block := stream.read(BLOCK_BYTES):
                 rest = stream.readline(MAX_LINE_BYTES)
@@ -64,6 +66,8 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
     for signatures, problem in _UNREADABLE.items():
         if head.startswith(signatures):
             raise VerlkitError(f"{path} {problem}")
+    if len(_CONTROL_RUN.findall(head)) > _MAX_CONTROL_RUNS:
+        raise VerlkitError(f"{path} is not text, so it is not a log")
 
 
 def line_around(block: bytes, offset: int) -> tuple[int, int]:

@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from verlkit.errors import VerlkitError
@@ -15,12 +17,13 @@ from verlkit.runs.scan import Scanner
 
 LAUNCH_FORMAT = 1
 STEP_LINE = rb"(?:^|[^/_])step: ?\d{1,12} - "  # not the keys timing_s/step and training/global_step
+LAUNCH_LINE = rb"verlkit launch: format="
 FINAL_LINE = rb"Final validation metrics"
 EXIT_LINE = rb"verlkit exit: status=(\d{1,3})\b"
 
 _JSON_LINE = rb'"step": ?\d{1,12}(?:, ?"data"|\})'
 _PLANNED_LINE = rb"Total training steps: \d"
-_CONSOLE, _JSON, _PLANNED = range(3)
+_CONSOLE, _JSON, _PLANNED, _LAUNCH = range(4)
 
 # Only what a summary uses is kept; a step line has up to a few hundred keys.
 _KEPT_KEYS = (
@@ -32,21 +35,21 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))"
 _WRAPPER = r"(?:[a-z][\w.]*\()?"  # np.float64(
 _WHOLE_VALUE = re.compile(r"\)|\.\d{3}|nan|inf|[\s\]]$")
 _PROGRESS_TOTAL = re.compile(rb"Training Progress:[^\r\n|]*\|[^\r\n|]*\| *\d+/(\d{1,12})")
-_LAUNCH_LINE = re.compile(rb"verlkit launch: (format=[^\r\n]*)")
 
 Pairs = tuple[tuple[str, ...], list[float]]
 
 
 @cache
 def _scanner() -> Scanner:
-    return Scanner({_CONSOLE: STEP_LINE, _JSON: _JSON_LINE, _PLANNED: _PLANNED_LINE})
+    return Scanner({_CONSOLE: STEP_LINE, _JSON: _JSON_LINE, _PLANNED: _PLANNED_LINE, _LAUNCH: LAUNCH_LINE})
 
 
 class LogParser:
-    """Builds a Run from the blocks of one log, which may still be growing."""
+    """Builds a Run from the blocks of one log, which may still be growing, and may hold several attempts."""
 
     def __init__(self, path: Path, metric: str | None = None) -> None:
         self.run = Run(str(path), chosen_reward=metric)
+        self._earlier: Run | None = None  # the attempts before `run`
         keys = f"{re.escape(metric)}|{_KEPT_KEYS}" if metric else _KEPT_KEYS
         self._is_kept = re.compile(keys).fullmatch
         self._find_pairs = re.compile(rf" - ({keys}): ?{_WRAPPER}({_NUMBER})").findall
@@ -56,33 +59,50 @@ class LogParser:
 
     def feed(self, block: bytes) -> None:
         if not self._last_blocks[1]:
-            self._read_launch(block)
             self._read_progress(block)
         self._last_blocks = (self._last_blocks[1], block)
-        starts = []
-        for _, kind, end in _scanner().scan(block):
+        hits = _scanner().scan(block)
+        starts = [block.rfind(b"step:", 0, end) for _, kind, end in hits if kind == _CONSOLE]
+        records = pairwise([*starts, len(block)])
+        for _, kind, end in hits:
             if kind == _CONSOLE:
-                starts.append(block.rfind(b"step:", 0, end))
+                start, limit = next(records)
+                line_end = block.find(b"\n", start, limit)
+                is_open = line_end < 0 and limit == len(block) and b"\r" not in block[start:]
+                self._read_console(block[start : limit if line_end < 0 else line_end], is_open)
             elif kind == _JSON:
                 self._read_json(block[slice(*line_around(block, end))])
+            elif kind == _LAUNCH:
+                self._begin_attempt()
+                self._read_launch(block[end - len(b"format=") : line_around(block, end - 1)[1]])
             elif planned := re.match(rb"\d+", block[end - 1 : end + 11]):
+                self._begin_attempt()
                 self.run.planned_steps = int(planned[0])
-        for start, limit in zip(starts, [*starts[1:], len(block)], strict=False):
-            end = block.find(b"\n", start, limit)
-            is_open = end < 0 and limit == len(block) and b"\r" not in block[start:]
-            self._read_console(block[start : limit if end < 0 else end], is_open)
 
     def result(self) -> Run:
         """The run so far. How it ended is in the log's tail, so only the tail is searched."""
         tail = b"".join(self._last_blocks)
-        tail = tail[max(tail.rfind(b"verlkit launch: "), 0) :]
+        tail = tail[max(tail.rfind(LAUNCH_LINE), 0) :]
         last_step = max((end for _, kind, end in _scanner().scan(tail) if kind == _CONSOLE), default=0)
         self.run.reached_end = FINAL_LINE in tail[last_step:]
         self.run.crashed = b"Traceback (most recent call last)" in tail[last_step:]
         if statuses := re.findall(EXIT_LINE, tail):
             self.run.exit_status = int(statuses[-1])
         self._read_progress(tail)
-        return self.run
+        return self._joined()
+
+    def _joined(self) -> Run:
+        if self._earlier is None:
+            return self.run
+        joined = deepcopy(self._earlier)
+        joined.resume_with(self.run)
+        return joined
+
+    def _begin_attempt(self) -> None:
+        """A trainer starts. After steps, that is a relaunch whose output was appended to the same file."""
+        if self.run.training_steps():
+            self._earlier = self._joined()
+            self.run = Run(self.run.path, chosen_reward=self.run.chosen_reward, launch=self.run.launch)
 
     def _read_console(self, record: bytes, is_open: bool) -> None:
         if b"\x1b" in record:
@@ -144,10 +164,8 @@ class LogParser:
         if self.run.planned_steps is None and (progress := _PROGRESS_TOTAL.search(text)):
             self.run.planned_steps = int(progress[1])
 
-    def _read_launch(self, head: bytes) -> None:
-        if not (line := _LAUNCH_LINE.search(head)):
-            return
-        fields = dict(re.findall(r"(\w+)=(\S*)", line[1].decode(errors="replace")))
+    def _read_launch(self, line: bytes) -> None:
+        fields = dict(re.findall(r"(\w+)=(\S*)", line.decode(errors="replace")))
         counts = {name: int(value) for name, value in fields.items() if re.fullmatch("[0-9]{1,12}", value)}
         if counts.get("format") != LAUNCH_FORMAT:
             raise VerlkitError(

@@ -9,7 +9,7 @@ from verlkit.errors import VerlkitError, require_extra
 from verlkit.files import write_atomically
 from verlkit.runs.run import Curve, Run
 from verlkit.runs.summary import WINDOW, finite, smoothed, validation_curves
-from verlkit.runs.tables import printable
+from verlkit.tables import printable
 
 # No date, version or random id, so that the same run gives the same file.
 _METADATA: dict[str, dict[str, None]] = {"png": {"Software": None}, "svg": {"Date": None, "Creator": None}}
@@ -17,10 +17,12 @@ _STYLE = {"svg.hashsalt": "verlkit", "svg.fonttype": "none", "text.parse_math": 
 _VALIDATION_MARKERS = "osD^v<>"
 
 
-def check_plot_path(path: Path) -> str:
+def check_plot_path(path: Path, inputs: Sequence[Path] = ()) -> str:
     """The image format that `path` asks for, once it is known that it can be drawn."""
     if (image_format := path.suffix.lower().removeprefix(".")) not in _METADATA:
         raise VerlkitError(f"cannot plot to {path}: the name must end in .png or .svg")
+    if path.resolve() in map(Path.resolve, inputs):
+        raise VerlkitError(f"{path} is the input itself: plot to another name")
     require_extra("plot", "matplotlib")
     return image_format
 

@@ -45,14 +45,18 @@ _TOKEN_PREFIX = (
     rb"hf_|gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|wandb_v1_|pypi-|npm_|AKIA|ASIA|AIza|LTAI|eyJ"
 )
 _PASSWORD_KEY = (
-    rb"_PASS|_PWD|(?i:password|passwd|passphrase|secret|credentials?|(?:api|access|secret|private)[_-]?key(?:_id)?)"
+    rb"_PASS|_PWD?|(?i:(?:password|passwd|secret)(?:s|_\w{1,24})?|passphrase|credentials?|webhook(?:_url)?"
+    rb"|(?:api|access|secret|private)[_-]?key(?:s|_?id|_?\d{1,2})?)"
 )
 _SPECIAL_TOKENS = b"eos bos pad unk sep cls mask per stop image video".split()
 _NOT_SPECIAL = b"".join(rb"(?<!%s[_ ])" % word for word in _SPECIAL_TOKENS)
+_CHINESE_PASSWORD_KEY, _CHINESE_USER_KEY = (
+    f"(?:{words})(?:\N{FULLWIDTH COLON} ?|: ?|=)".encode() for words in ("密码|密钥|秘钥|口令|令牌", "用户名|账号|工号")
+)
 _OTHER_KEY = rb"(?i:key|auth|sig|signature|_pat|_ak|_sk)"
 _HOST_KEY = rb"(?i:host_?name|node_?name|master_addr|head_(?:addr|node|host)|ray_address|pod_name|nodelist)|--address"
 _USER_KEY = rb"USER|LOGNAME|(?i:user_?name|wandb_entity)"
-_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|vllm)"
+_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|smi|vllm)"
 _PUBLIC_SUFFIX = rb"com|net|org|edu|gov|cn|io|ai|dev|cloud"
 _PRIVATE_SUFFIX = rb"local|localdomain|internal|intranet|lan|corp|svc|cluster"
 
@@ -84,17 +88,24 @@ RULES = (
         WORD_START + rb"((?:%s)(?=[\w-]*[A-Z\d]|[a-z]{20})[\w-]{12,}(?:\.[\w-]{8,})*)" % _TOKEN_PREFIX,
     ),
     _keyed("secret", _PASSWORD_KEY, _VALUE),
+    _keyed("secret", _PASSWORD_KEY, rb"""(\[\\?["']\w[^\]\r\n]*\])"""),
+    _after("secret", rb"PASS=|pwd=", rb"(?<![A-Za-z]PASS=)(?![/~]|\d{1,3}\b)" + _VALUE),
+    _after("secret", _CHINESE_PASSWORD_KEY, rb"(?!<)([!-~]{4,})"),
     # Counts of tokens, and a tokenizer's special tokens, are not credentials.
-    _keyed("secret", rb"(?i:token)", rb"""(?!["']?-?\d{1,12}(?![\w-]))""" + _VALUE, _NOT_SPECIAL),
+    _keyed("secret", rb"(?i:token)(?:_?\d{1,2}|_VALUE)?", rb"""(?!["']?-?\d{1,12}(?![\w-]))""" + _VALUE, _NOT_SPECIAL),
     _keyed("secret", _OTHER_KEY, _QUOTE + _RANDOM_VALUE),
+    # In a variable, any long value that is not the name of a column, as PROMPT_KEY's is.
+    _keyed("secret", rb"_KEY|\b[AS]K", _QUOTE + rb"(?![a-z]+_[a-z_]+\b|/)([\w+/-]{12,}=*)"),
     _keyed("secret", rb"(?i:authorization)", _QUOTE + rb"(?:[A-Za-z]{3,10} )?+" + _VALUE),
     _keyed("secret", rb"(?i:cookie)", _QUOTE + rb"""([\w-]+=[^"'\r\n]+)"""),
     _after("secret", rb"(?i:key|token|password|secret)(?: is)? ", _QUOTE + _RANDOM_VALUE),
     _after("secret", rb"[Bb]earer |(?:wandb|swanlab) login (?:--relogin |-k )?", rb"(?!-)([\w.~+/=-]{12,})"),
     _after("secret", rb"-(?:token|password|secret|key) |sshpass -p ?", rb"(?!-)(?=\S{6})" + _VALUE),
+    _after("secret", rb"login ", rb"(?:(?:\S+ ){0,4}?-p |\S+ password )" + _VALUE),  # docker login, and .netrc
     _after("secret", rb" (?:-u|--user) ", _QUOTE + rb"""(?!<)([\w.-]+:[^\s"']+)"""),
     # URLs and logins
     Rule("secret", rb"://[^\s/]", rb"""://(?!<secret>@)([^\s/"']{1,512}|[\w.-]+:(?!\d+/)[^\s"'@]{1,256})@"""),
+    _after("secret", rb"/(?:hook|webhooks?)/|slack\.com/services/", rb"([\w/-]{20,})(?![\w./-])"),
     _after("path", rb"(?:hdfs|s3a?|gs|obs|oss|cos|nfs)://", rb"([\w:.-]+(?:%s)?)" % _PATH),
     _after("user", rb"wandb\.ai/|swanlab\.cn/@", rb"(?!authorize|site)" + _NAME + rb"/"),
     Rule("host", rb"://[^\s/]", rb"""://(?:[^\s/"']{1,512}@)?""" + _HOST),
@@ -102,20 +113,22 @@ RULES = (
     # user@host, but not pass@k, a product q@k.T, or an image's digest.
     _word(
         "login",
-        rb"\w@[a-z0-9]",
-        rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[a-z][\w.-]*\w|%s\d*))(?![\w@])"
-        % _FOUR_NUMBERS,
+        rb"\w@[A-Za-z0-9]",
+        rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[A-Za-z][\w.-]*\w|%s\d*))"
+        rb"(?![\w@])" % _FOUR_NUMBERS,
     ),
     _after("login", rb"\bssh ", rb"([A-Za-z_][\w.-]*@[a-z][\w.-]*\w)"),
     # Addresses, and the version numbers of four parts that look like them
     Rule(
         "keep",
-        rb"""(?:==|>=|<=|~=| v|_v|-v)\d|(?i:version)[ :="'_]{1,4}\d|-cu1\d[ -]{1,60}\d""",
-        rb"((?:-cu1\d)?\D+[\d.]+)(?![\d.]|:\d)",
+        rb"""(?:==|>=|<=|~=| v|_v|-v)\d|(?i:version)(?: is)?[ :="'_(\[]{1,4}\d"""
+        rb"""|(?:[-_]cu1\d|opencv[a-z_-]{0,30})[ :"'-]{1,60}\d""",
+        rb"((?:[-_]cu1\d)?\D+[\d.]++)(?!:\d)",
     ),
+    Rule("keep", rb"\d\.\d{1,2}\.\d{1,3}-" + _FOUR_NUMBERS, rb"(?<![\d.])([\d.]+-[\d.]+)"),  # a kernel's release
     Rule(
         "keep",
-        rb"%s[ :=\"'_/-]{1,3}%s" % (_VERSIONED, _FOUR_NUMBERS),
+        rb"%s[ :=\"'_/(-]{1,4}%s" % (_VERSIONED, _FOUR_NUMBERS),
         rb"(%s\D+(?!10\.)[12]?\d\.[\d.]+)(?![\d.]|:\d)" % _VERSIONED,
     ),
     Rule(
@@ -164,7 +177,10 @@ RULES = (
         rb"\d:\d{4}|[a-z]:(?:6379|8265|10001|29500)",
         rb"(?<![/@])(?<!- )(?=[a-z][a-z-]*\d|[a-z]+-)([a-z][a-z\d-]*[a-z\d]):\d{4,5}(?![\w:-]|\.\d)",
     ),
-    Rule("host", rb"ip-\d{1,3}-\d{1,3}-\d{1,3}-\d", WORD_START + _NAME),
+    _word("host", rb"(?:ip-\d{1,3}|[a-z]-(?:10|172|192))-\d{1,3}-\d{1,3}-\d{1,3}\b", _NAME),  # named by its address
+    _after("host", rb"srun: error: ", _HOST + rb": tasks? \d"),
+    _after("host", rb"\d ON ", _HOST + rb" (?:CANCELLED|FAILED)"),
+    _after("host", rb"Linux ", _HOST + rb" \d+\.\d+\.\d+\S* #"),  # uname -a
     _word(
         "host",
         rb"\w\.(?:%s|%s)(?:[^\w(]|$)" % (_PUBLIC_SUFFIX, _PRIVATE_SUFFIX),
@@ -183,6 +199,9 @@ RULES = (
     ),
     _after("user", rb"[Ll]ogged in as:? |:\\{1,2}Users\\{1,2}|pytest-of-|torchinductor_", _NAME + rb"(?![\w@])"),
     Rule("user", rb"ogged in as:? ", rb"ogged in as:? \S+ \(" + _COLOUR + _NAME),
+    _after("user", _CHINESE_USER_KEY, _NAME),
+    Rule("user", rb"""[ ="']~[a-z]""", rb".~" + _NAME + rb"/"),
+    _after("user", rb"rw[xs-][rwxst-]{6}[.+]? {1,4}\d{1,5} ", rb"(?=\S+ +\S+ +\d)" + _NAME),  # ls -l
     Rule("user", rb"uid=\d{1,10}\(", rb"uid=\d+\(" + _NAME),
     # Absolute paths; private_paths.py says how much of one goes
     Rule(

@@ -8,7 +8,7 @@ from verlkit.runs.compare import Comparison
 from verlkit.runs.marks import Outcome
 from verlkit.runs.run import Run
 from verlkit.runs.summary import WINDOW, Summary, finite
-from verlkit.runs.tables import UNKNOWN, csv_table, escape_markdown, markdown_table, number, printable
+from verlkit.tables import UNKNOWN, csv_table, escape_markdown, markdown_table, number, printable
 
 Row = tuple[str, str]
 

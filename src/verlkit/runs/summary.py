@@ -106,7 +106,7 @@ def summarize(run: Run) -> Summary:
         reward_last=last,
         reward_change=None if first is None or last is None else last - first,
         reward_slope=slope(reward),
-        validation={key: _score(curve) for key, curve in validation_curves(run).items()},
+        validation={key: _score(key, curve) for key, curve in validation_curves(run).items()},
         devices=devices,
         throughput_per_device=throughput,
         throughput_total=throughput * devices if throughput is not None and devices else None,
@@ -120,8 +120,9 @@ def summarize(run: Run) -> Summary:
     )
 
 
-def _score(curve: Curve) -> Score:
-    first, best, last = min(curve), max(curve, key=curve.__getitem__), max(curve)
+def _score(key: str, curve: Curve) -> Score:
+    pick = min if key.endswith("loss") else max
+    first, best, last = min(curve), pick(curve, key=curve.__getitem__), max(curve)
     return Score(first, curve[first], best, curve[best], last, curve[last])
 
 
@@ -177,10 +178,10 @@ def _metric_warnings(run: Run) -> Iterator[str]:
         yield f"the log has no {run.chosen_reward or 'reward'}: name another key with --metric"
     if len(reward) > 1 and len(set(reward.values())) == 1:
         yield "the reward never changes: check the reward function and the data's ground truth"
-    for key, problem in (
-        ("response_length/clip_ratio", "are truncated at data.max_response_length"),
-        ("response/aborted_ratio", "are empty"),
-    ):
+    problems = {"response/aborted_ratio": "are empty"}
+    if not (run.launch and run.launch.device == "cpu"):  # a rehearsal cuts its responses short on purpose
+        problems = {"response_length/clip_ratio": "are truncated at data.max_response_length"} | problems
+    for key, problem in problems.items():
         shares = list(finite(run.metrics.curve(key)).values())
         for span, share in (("all", mean(shares)), ("the last", mean(shares[-WINDOW:]))):
             if share is not None and share > _MOSTLY:

@@ -9,6 +9,7 @@ from pathlib import Path
 from verlkit.errors import VerlkitError
 
 DEFAULT_DEVICE = "910B3"
+MAX_MEMORY_GIB = 4096  # also catches a size given in MiB, as `npu-smi` shows it
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Device:
 
 @cache
 def _devices_by_name() -> dict[str, Device]:
-    devices = {}
+    devices: dict[str, Device] = {}
     for name, fields in tomllib.loads(Path(__file__).with_name("devices.toml").read_text()).items():
         names = [name, *fields.pop("aliases", ())]
         devices |= dict.fromkeys(map(str.upper, names), Device(name, **fields))
@@ -39,6 +40,6 @@ def find_device(name: str = DEFAULT_DEVICE) -> Device:
         size = float(key.removesuffix("GIB").removesuffix("GB"))
     except ValueError:
         size = math.nan
-    if not 0 < size < math.inf:
+    if not 0 < size <= MAX_MEMORY_GIB:
         raise VerlkitError(f"unknown device {name!r}. Give a size in GiB or one of: {', '.join(known)}")
     return replace(known[DEFAULT_DEVICE], name=f"{size:g} GiB", memory_gib=size)

@@ -16,7 +16,6 @@ DEFAULT_STACK = "ascend-0.9.1"
 @dataclass(frozen=True)
 class Stack:
     name: str
-    description: str
     kind: str  # torch's device type
     packages: Mapping[str, str]  # distribution name -> requirement, such as "==2.10.0"
     cann: str | None = None

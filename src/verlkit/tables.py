@@ -1,4 +1,4 @@
-"""Tables in which text from a log stays text."""
+"""Markdown and CSV tables in which users' text stays text."""
 
 import csv
 import io
@@ -27,10 +27,10 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Unpadded, so that one changed cell changes one line of a diff."""
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, figures: bool = False) -> str:
+    """Unpadded, so that one changed cell changes one line of a diff. `figures` sets all but the first column right."""
     lines = [f"| {' | '.join(map(escape_markdown, row))} |" for row in (header, *rows)]
-    lines.insert(1, "|---" * len(header) + "|")
+    lines.insert(1, "|---|" + ("---:|" if figures else "---|") * (len(header) - 1))
     return "\n".join(lines)
 
 
