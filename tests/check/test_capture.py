@@ -151,4 +151,6 @@ def test_a_recipes_own_entry_point_brings_its_config(check, launcher, tmp_path):
     )
     assert check(path).status == 0
     own_config = launcher(f"TRAIN --config-path {config} --config-name=dapo.yaml data.own_kee=2")
-    assert [finding["fix"] for finding in check(own_config).problems] == ["Did you mean data.own_key?"]
+    checked = check(own_config)
+    assert checked.rules == [("unknown-key", "error"), ("unread-key", "warning")]  # main_ppo does not read own_key
+    assert checked.problems[0]["fix"] == "Did you mean data.own_key?"

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from verlkit.catalogue import all_recipes
+from verlkit.specs.stacks import DEFAULT_STACK
 
 CORPUS = Path(__file__).with_name("corpus")
 CASES = json.loads((CORPUS / "cases.json").read_text())
-# The verdicts were verified on megatron-core 0.16.1. Models are known by the names of their folders.
-OPTIONS = ("--env", "MODELS=/models-absent", "--stack", "ascend-megatron-0.16")
+OPTIONS = ("--env", "MODELS=/models-absent")  # models are known by the names of their folders
 
 
 def about_the_fault(checked, case):
@@ -22,8 +22,9 @@ def about_the_fault(checked, case):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_case_gets_its_verdict(check, case):
-    checked = check(*OPTIONS, CORPUS / "cases" / f"{case['name']}.sh")
+@pytest.mark.parametrize("stack", [DEFAULT_STACK, "ascend-megatron-0.16"])  # the verdicts were verified on 0.16.1
+def test_case_gets_its_verdict(check, case, stack):
+    checked = check(*OPTIONS, "--stack", stack, CORPUS / "cases" / f"{case['name']}.sh")
     if case["verdict"] == "clean":
         assert (checked.status, checked.problems, checked["checked"]) == (0, [], True)
     else:
@@ -39,6 +40,6 @@ def test_mended_twin_is_clean(check, twin):
 
 
 @pytest.mark.parametrize("recipe", all_recipes(), ids=lambda recipe: recipe.name)
-def test_recipe_is_checked_without_errors(check, recipe):
+def test_recipe_is_checked_without_errors_or_warnings(check, recipe):
     checked = check(recipe.launcher)
-    assert (checked.status, checked["checked"]) == (0, True), checked.problems
+    assert (checked.status, checked.problems, checked["checked"]) == (0, [], True)

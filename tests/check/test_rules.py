@@ -16,7 +16,22 @@ FAULTY = [
     ('TRAIN\n "$@"', "broken-continuation warning 2 $@"),
     ("MORE=(trainer.nnodes=1 trainer.test_freq=2)\nTRAIN $MORE", "unexpanded-array error 2 trainer.test_freq"),
     ('MORE=(trainer.nnodes=1)\necho "${MORE[@]}"\nTRAIN', "unexpanded-array error 2 MORE"),
-    ('MORE=(trainer.nnodes=1 trainer.test_freq=2)\nTRAIN "${MORE[*]}"', "override-syntax error 2 word of its own"),
+    ('MORE="trainer.nnodes=1 trainer.test_freq=2"\nTRAIN "$MORE"', "override-syntax error 2 word of its own"),
+    (
+        'a=()\nadd() { a+=("$@"); }\nadd trainer.nnodes=1 trainer.test_freq=2\nTRAIN $a',
+        "unexpanded-array error 3 first",
+    ),
+    ('M=(trainer.test_freq=2)\nM=(trainer.nnodes=1)\nTRAIN "${M[@]}"', "replaced-array error 3 trainer.test_freq"),
+    ("TRAIN trainer.project_name=my run", "override-syntax error 2 trainer.project_name=my"),
+    ("TRAIN \\\n trainer.nnodes=1; \\\n trainer.test_freq=1", "broken-continuation error 3 semicolon"),
+    ("TRAIN 'data.train_files=$HOME/a'", "unexpanded-variable error 2 $HOME"),
+    ("export HCCL_BUFFSIZE = 9\nTRAIN", "shell-error error 2 HCCL_BUFFSIZE"),
+    ("set -e\nmkdir logs\nTRAIN", "plain-mkdir warning 3 mkdir -p logs"),
+    ("TRAIN > logs/train.log", "missing-log-folder warning 2 mkdir -p logs"),
+    ("TRAIN\nexport HCCL_BUFFSIZE=9", "unexported-variable warning 3 after the trainer"),
+    ("""ray start --head --resources='{"NPU": 4}'\nTRAIN""", "ray-resources error 2 offers 4"),
+    ("N=1\nTRAIN trainer.nnodes=$N data.train_files=$MY_FILE", "unset-variable error 3 MY_FILE"),
+    ("TRAIN +data.max_response_len=9", "unread-key warning 2 data.max_response_length"),
     ('EXTRA=\nTRAIN "$EXTRA"', "override-syntax error 3 blank"),
     ("go() { TRAIN; }\ngo 2>&1 | tee log", "lost-exit-status warning 3 tee"),
     ("set -o pipefail; set +o pipefail\nTRAIN |& grep x | cat", "lost-exit-status warning 3 cat"),
@@ -84,6 +99,12 @@ FAULTY = [
 ]
 
 SOUND = [
+    'trap "ray stop" EXIT\nTRAIN',
+    "MORE=(trainer.nnodes=1 trainer.test_freq=2)\nTRAIN ${MORE[*]}",
+    'M=(trainer.test_freq=2)\nif true; then M=(trainer.nnodes=1); fi\nTRAIN "${M[@]}"',
+    "set -e\n[ -d logs ] || mkdir logs\nTRAIN > logs/train.log",
+    "mkdir logs\nTRAIN",
+    "ray start --head --num-gpus=0\nTRAIN",
     'MORE=(\n trainer.nnodes=1 \\\n # trainer.nnodes=2\n)\nTRAIN "${MORE[@]}"',
     'MORE=(trainer.nnodes=2)\nif [ -n "$BIG" ]; then SETTINGS+=("${MORE[@]}"); fi\nTRAIN',
     "set -o pipefail\nTRAIN | tee log",
@@ -145,3 +166,50 @@ def test_all_faults_come_in_one_run(check, launcher):
     script = f"set -eu\nTRAIN trainer.nnode=1 +trainer.test_freq=2 trainer.total_epochs=$epochs {A}.rollout.top_p=2"
     rules = {rule for rule, _ in check(launcher(script)).rules}
     assert rules == {"unknown-key", "needless-plus", "unset-variable", "sampling"}
+
+
+def test_an_array_joined_into_one_word_is_named(check, launcher):
+    checked = check(launcher('MORE=(trainer.nnodes=1 trainer.test_freq=2)\nTRAIN "${MORE[*]}"'))
+    assert sorted(checked.rules) == [("override-syntax", "error"), ("unexpanded-array", "error")]
+
+
+def test_a_module_that_verl_lacks_is_an_error(check, launcher):
+    checked = check(launcher('python3 -m verl.trainer.main_grpo "${SETTINGS[@]}"'))
+    assert (checked.rules, checked["checked"]) == ([("entry-module", "error")], False)
+
+
+def test_a_remark_on_a_default_has_no_line_and_can_be_suppressed(check, launcher):
+    script = f"TRAIN {A}.model.path=Qwen/Qwen3-8B {A}.rollout.max_model_len=8192"
+
+    def lines(text):
+        return [found["line"] for found in check(launcher(text))["findings"] if found["rule"] == "weight-bucket"]
+
+    assert lines(script) == [None]
+    assert lines(f"# verlkit: ignore[weight-bucket]\n{script}") == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "rule"),
+    [
+        ("reward_model:\n  reward_manager: dapo", "legacy-section"),
+        ("trainer:\n  val_freq: 10", "unread-key"),
+        ("data:\n  shuffle: None", "value-type"),
+        (f"{A}:\n  rollout: {{enable_expert_parallel: true}}", "unknown-field"),
+        (f"{A}:\n  actor: {{kl_loss_coef: 0.1}}", "unused-kl-coefficient"),
+    ],
+)
+def test_settings_of_a_users_yaml_are_judged_like_overrides(check, launcher, tmp_path, settings, rule):
+    header = "hydra: {searchpath: [pkg://verl.trainer.config]}\ndefaults: [ppo_trainer, _self_]"
+    (tmp_path / "mine.yaml").write_text(f"{header}\n{settings}\n")
+    [found] = check(launcher(f"TRAIN --config-path={tmp_path} --config-name=mine")).problems
+    assert (found["rule"], found["path"], found["line"], found["fixable"]) == (rule, "mine.yaml", 4, False)
+
+
+def test_a_package_as_entry_module_brings_its_config(check, launcher, tmp_path):
+    (package := tmp_path / "agent").mkdir()
+    (package / "__main__.py").write_text("from .entry import main\n")
+    (package / "entry.py").write_text('@hydra.main(config_path="pkg://agent", config_name="own")\ndef main(): ...\n')
+    header = "hydra: {searchpath: [pkg://verl.trainer.config]}\ndefaults: [ppo_trainer, _self_]"
+    (package / "own.yaml").write_text(f"{header}\nagent: {{port: 1}}\n")
+    checked = check(launcher('python3 -m agent "${SETTINGS[@]}" agent.port=2 agent.prot=3'))
+    assert (checked.rules, checked["checked"]) == ([("unknown-key", "error")], True)

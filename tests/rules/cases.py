@@ -14,12 +14,32 @@ ASYNC = f"{FSDP} trainer.v1.trainer_mode=separate_async rollout.nnodes=1 rollout
 OVERLONG = "+reward.reward_kwargs.overlong_buffer_cfg={enable:True,len:512,penalty_factor:1.0}"
 DAPO = f"{FSDP} reward.reward_manager.name=dapo {OVERLONG}"
 NO_SLEEP = "+rollout.enable_sleep_mode=False rollout.free_cache_engine=False"
+CHUNKED = "actor.entropy_from_logits_with_chunking=True"
 DYNAMIC_CP = f"{MEGATRON} actor.megatron.dynamic_context_parallel=True"
 
 CASES = [
     (FSDP, ""),
     (MEGATRON, ""),
     (PPO, ""),
+    (f"{MEGATRON} {CHUNKED} actor.entropy_coeff=0.001", "chunked-entropy"),
+    (f"{MEGATRON} {CHUNKED} actor.calculate_entropy=True {STATIC}", "chunked-entropy"),
+    (f"{MEGATRON} {CHUNKED} actor.calculate_entropy=True {STATIC} RESPONSE=1024", ""),
+    (f"{MEGATRON} {CHUNKED} actor.entropy_coeff=0.001 model.use_fused_kernels=True", ""),
+    (f"{MEGATRON} {CHUNKED}", ""),
+    (f"{FSDP} {CHUNKED} actor.entropy_coeff=0.001", ""),
+    (f"{MOE} TP=2 ETP=1", "expert-gradients:warning"),
+    (f"{MOE} TP=2 ETP=2", ""),
+    (f"{MEGATRON} TP=2 ETP=1", ""),
+    (f"{FSDP} +ENV.VERL_PLATFORM=npu", "platform-name"),
+    (f"{FSDP} +ENV.VERL_PLATFORM=nvidia", "platform-name:warning"),
+    (f"{FSDP} +ENV.VERL_PLATFORM=huawei", ""),
+    (f"{FSDP} trainer.n_gpus_per_node=64", "devices-per-node:warning"),
+    (f"{FSDP} actor.clip_ratio=0.1", "trainer-ignores:warning"),
+    (f"{FSDP} actor.clip_ratio=0.1 actor.clip_ratio_low=0.1", ""),
+    (f"{FSDP} +VLLM.max_model_len=99999", "context-length"),
+    (f"{FSDP} +model.override_config.attn_implementation=flash_attn", "allowed-values"),
+    (f"{FSDP} +model.override_config.attn_implementation=flash_attention_3", ""),
+    (f"{MOE} +OTC.moe_aux_loss_coeff=0.01", "engine-ignores:warning"),
     (f"{MEGATRON} TP=4 PP=4", "world-size"),
     (f"{MEGATRON} TP=4 PP=4 {KL}", "world-size"),
     (f"{BIG} {ENDS(5, 5)} {KL}", ""),
@@ -255,7 +275,7 @@ PUBLIC = {
         " +OTC.sequence_parallel=True +OTC.moe_aux_loss_coeff=0.01 +OTC.moe_z_loss_coeff=0.001"
         " +OTC.moe_permute_fusion=True +OTC.moe_grouped_gemm=True +OTC.moe_token_dispatcher_type=alltoall"
         " +ENV.VLLM_ASCEND_ENABLE_FLASHCOMM1='1' +ENV.VLLM_ASCEND_ENABLE_TOPK_OPTIMIZE='1' +ENV.VLLM_USE_V1='1'",
-        "dead-variable:warning transformer-key:warning",
+        "dead-variable:warning engine-ignores:warning transformer-key:warning",
     ),
     "8B GRPO": (
         f"{FSDP} actor.ulysses_sequence_parallel_size=4 RTP=4 BATCH=16 MINI=16 rollout.n=5 PROMPT=2048 RESPONSE=32768"

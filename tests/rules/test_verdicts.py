@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rules.cases import BIG, CASES, LINEAR, MOE, PUBLIC
+from tests.rules.cases import BIG, CASES, LINEAR, PUBLIC
 from tests.rules.support import FSDP, MEGATRON, RULES, faults, job_of, results, target_of, verdicts
 from verlkit.check.rule import Skipped
 from verlkit.job.build import build_job
@@ -78,7 +78,6 @@ def test_every_rule_has_a_unique_kebab_case_name_and_a_reference_entry():
         (FSDP, "weight-bucket"),
         (FSDP, "default-logger"),
         (f"{FSDP} trainer.experiment_name=gsm8k", "shared-checkpoint-folder"),
-        (f"{MOE} +OTC.moe_aux_loss_coeff=0.01", "engine-ignores"),
     ],
     ids=label,
 )

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from verlkit.check.finding import Finding, MendableFault, Report
 from verlkit.check.registry import all_rules
-from verlkit.check.rule import JOB_RULES, Fault, Rule, Skipped, Target
+from verlkit.check.rule import JOB_RULES, Fault, Rule, Severity, Skipped, Target
 from verlkit.check.rules.continuations import as_meant
 from verlkit.check.script_rule import FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
 from verlkit.check.suppression import suppressions
@@ -22,7 +23,7 @@ from verlkit.job.secrets import Secrets
 from verlkit.job.view import Job
 
 TIMELESS_TOPICS = (".layout", ".memory")  # their rules are Megatron's or arithmetic, whatever the release of verl
-SEVERITIES = ("error", "warning", "info")
+SEVERITIES = get_args(Severity)
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,10 @@ class _Check:
                 if any(note.rule == finding.rule and origin.line in note.covers for note in comments[origin.path]):
                     continue
                 finding = replace(finding, source=self.scripts[origin.path].line(origin.line))
+            elif any(note.rule == finding.rule for notes in comments.values() for note in notes):
+                continue  # it has no line that a comment could cover
+            else:
+                finding = replace(finding, edit=None)
             if finding.rule not in self.settings.ignored:
                 findings.append(finding)
         report.findings = sorted(
@@ -146,7 +151,7 @@ def _is_about_another_release(fault: Fault, job: Job) -> bool:
 def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
     severity, origin, source = fault.severity or rule.severity, fault.origin, None
     if job:
-        origin, source = _place(fault, job)
+        origin, source = _place(fault, job, severity)
         rests_on_defaults = any(key not in job.config.given for key in fault.keys)
         if severity == "error" and job.config.composed.stands_in_for and rests_on_defaults:
             severity = "warning"  # the config that cannot be seen may have other defaults
@@ -158,9 +163,11 @@ def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
     return Finding(rule.name, severity, fault.message, fix, origin, source, edit)
 
 
-def _place(fault: Fault, job: Job) -> tuple[Origin | None, str | None]:
+def _place(fault: Fault, job: Job, severity: Severity) -> tuple[Origin | None, str | None]:
     if fault.origin:
         return fault.origin, None
+    if severity == "info" and not (fault.keys and _argument_for(fault.keys[0], job)):
+        return None, None  # a remark on a default is about no line
     culprit = next(filter(None, (_argument_for(key, job) for key in fault.keys)), None)
     if culprit and not fault.variable:
         return culprit.origin, culprit.text

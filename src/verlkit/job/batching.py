@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import lcm
 
-from verlkit.job.keys import LENGTHS, PROMPTS, RESPONSES, mini_batch_key
+from verlkit.job.keys import LENGTHS, MEGATRON_KEYS, PROMPTS, RESPONSES, mini_batch_key
 from verlkit.job.reason import Reason
 from verlkit.job.view import Batches, MegatronLayout, MicroBatching, Role
 
@@ -59,7 +59,7 @@ def batch_reasons(role: Role, batches: Batches, world: int) -> Iterator[Reason]:
 
 
 def _share_reasons(micro: MicroBatching, share: int, stages: int, gets: str, keys: tuple[str, ...]) -> Iterator[Reason]:
-    interleaved = f"the virtual pipeline needs a multiple of PP {stages} micro-batches"
+    interleaved = f"the virtual pipeline ({MEGATRON_KEYS['vpp']}) needs a multiple of PP {stages} micro-batches"
     if micro.dynamic:
         if share < stages:
             yield Reason("virtual-pipeline-batches", f"{gets}, and {interleaved}", (*keys, micro.dynamic_key))

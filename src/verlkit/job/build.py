@@ -199,7 +199,7 @@ class _Reader:
             dp=self.size(dp, MAX_DEVICES),
             ep=max(self.count(ep) or 1, 1),
             memory_share=self.number(keys.rollout_key(self.config, "gpu_memory_utilization"), 0.5),
-            max_model_len=self.optional_size(f"{ROLLOUT}.max_model_len"),
+            max_model_len=self.optional_size(keys.rollout_key(self.config, "max_model_len")),
             max_batched_tokens=self.optional_size(keys.rollout_key(self.config, "max_num_batched_tokens")) or 8192,
             max_sequences=self.optional_size(keys.rollout_key(self.config, "max_num_seqs")) or 256,
             sleeps=bool(self.get(f"{ROLLOUT}.free_cache_engine") and self.get(f"{ROLLOUT}.enable_sleep_mode", True)),

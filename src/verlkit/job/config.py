@@ -34,7 +34,7 @@ class Composition:
     """How a config came about."""
 
     verl: Verl
-    defaults: Mapping[str, Any]  # the tree before any override, with its interpolations
+    defaults: Mapping[str, Any]  # the tree before any override or user's YAML, with its interpolations
     overrides: tuple[Override, ...]
     mistyped: Mapping[str, Mistyped]
     unresolved: Mapping[str, str]  # key -> why its interpolation fails

@@ -28,10 +28,6 @@ def layers_per_virtual_stage(layout: MegatronLayout, layers: int) -> tuple[tuple
     return tuple(map(tuple, dealt))
 
 
-def layers_per_stage(layout: MegatronLayout, layers: int) -> tuple[int, ...]:
-    return tuple(map(sum, layers_per_virtual_stage(layout, layers)))
-
-
 def with_even_stages(layout: MegatronLayout, layers: int) -> MegatronLayout | None:
     """`layout` with the most even split of layers that Megatron accepts; None if there is none."""
     plain = replace(

@@ -1,5 +1,6 @@
 """Settings that take one of a few names."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from verlkit.specs.options import accepted
 KL_ESTIMATES = [name + suffix for suffix in ("", "+") for name in ("kl", "k1", "abs", "mse", "k2", "low_var_kl", "k3")]
 LOSS_AGGREGATIONS = ["token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
 GRAPH_MODES = ["NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"]
+ATTENTION = ["eager", "sdpa", "flash_attention_2", "flex_attention"]
+OTHER_ATTENTION = re.compile(r"^flash_attention_\d|[/|]")  # later versions, hub kernels and paged variants
 OPTIMIZER_DTYPES = ["fp32", "float32", "32", "bf16", "bfloat16"]
 
 # A key, the names that it takes, and the keys that make it matter. Null is never a fault here.
@@ -106,6 +109,9 @@ def allowed_values(job: Job, target: Target) -> Iterator[Fault]:
         for key, names, also in choices
         if names and (value := job.config.get(key)) is not None and str(value) not in names
     )
+    attention = job.config.get(key := f"{MODEL}.override_config.attn_implementation")
+    if attention and not OTHER_ATTENTION.search(str(attention)) and attention not in ATTENTION:
+        yield _not_among(job, key, attention, ATTENTION)
     mode = json_flag(job, "compilation_config").get("cudagraph_mode")
     if job.rollout.engine == "vllm" and isinstance(mode, str) and mode.upper() not in GRAPH_MODES:
         yield _not_among(job, f"{VLLM_FLAGS}.compilation_config", mode, GRAPH_MODES)

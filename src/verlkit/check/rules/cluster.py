@@ -1,15 +1,22 @@
 """The cluster, the trainer's mode, and sizes that nothing can run with."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from verlkit.check.faults import entries, fault, is_given, number, settings, variable_fault
 from verlkit.check.rule import Fault, Severity, Target, rule
 from verlkit.check.rules.algorithm import REWARD_MODEL, has_colocated_reward_model
+from verlkit.check.script_rule import script_rule
+from verlkit.job.capture.launcher import Capture
+from verlkit.job.compose.entry import module_file
 from verlkit.job.keys import DEVICES_PER_NODE, NODES, PROMPTS, mini_batch_key
 from verlkit.job.launch import MAIN_PPO
 from verlkit.job.view import ACTOR, ROLLOUT, Job
 
 VISIBILITY = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "cuda": "CUDA_VISIBLE_DEVICES"}
+PLATFORMS = {"npu": "huawei", "cuda": "nvidia"}
+OFFERED_DEVICES = re.compile(r'(?:--num-gpus[= ]|"NPU" *: *)(\d{1,9})')
+LARGEST_NODE = 16  # an Ascend A3, with two dies on each of 8 cards
 SOCKET_PATH_LIMIT = 107  # bytes of an AF_UNIX path on Linux
 RAY_SOCKET = "/ray/session_2026-01-01_00-00-00_000000_{pid}/sockets/plasma_store"
 
@@ -55,12 +62,69 @@ def visible_devices(job: Job, target: Target) -> Iterator[Fault]:
         if listed is None or (not is_ours and listed in ("", "-1")):  # hiding another vendor's devices is harmless
             continue
         if (count := len({device.strip() for device in listed.split(",")} - {"", "-1"})) < wanted:
-            message = f"{name}={listed} shows {count} devices, and {DEVICES_PER_NODE}={wanted} asks for more"
+            message = f"{name}={listed} shows only {count} of the devices that {DEVICES_PER_NODE}={wanted} asks for"
             fix = f"List {wanted} devices" + (f", or set {DEVICES_PER_NODE}={count}." if count else ".")
             severity: Severity = "error" if is_ours and job.launch.starts_own_ray else "warning"
             if job.launch.environment.get("RAY_ADDRESS"):
                 severity = "info"
             yield Fault(message, fix, (DEVICES_PER_NODE,), name, job.launch.variable_origins.get(name), severity)
+
+
+@rule("devices-per-node", "warning")
+def devices_per_node(job: Job, target: Target) -> Iterator[Fault]:
+    """`trainer.n_gpus_per_node` is above 16, and so probably counts the devices of the whole cluster.
+
+    Wrong: `trainer.n_gpus_per_node=64`. Right: `trainer.n_gpus_per_node=8` with `trainer.nnodes=8`.
+    """
+    if job.cluster.devices_per_node > LARGEST_NODE:
+        fix = f"Give the devices of one node, and the number of nodes in {NODES}."
+        yield fault(job, f"the largest nodes have {LARGEST_NODE} devices", fix, DEVICES_PER_NODE, NODES)
+
+
+@script_rule("ray-resources")
+def ray_resources(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
+    """`ray start` offers fewer devices than `trainer.n_gpus_per_node` asks of each node.
+
+    Wrong: `ray start --head --resources='{"NPU": 8}'` with `trainer.n_gpus_per_node=16`.
+    """
+    for trainer, job in zip(capture.trainers, jobs, strict=False):
+        start, wanted = trainer.ray_start, job.cluster.devices_per_node
+        if not start or not start.origin or DEVICES_PER_NODE in job.config.unknown:
+            continue
+        offered = max(map(int, OFFERED_DEVICES.findall(" ".join(start.words))), default=0)
+        # A head that offers none leaves the work to other nodes.
+        if 0 < offered < wanted and not capture.flow.is_doubtful(start.origin):
+            message = f"`ray start` offers {offered} devices, and {DEVICES_PER_NODE}={wanted} asks for more"
+            yield Fault(message, f"offer {wanted}, or set {DEVICES_PER_NODE}={offered}", origin=start.origin)
+
+
+@rule("platform-name")
+def platform_name(job: Job, target: Target) -> Iterator[Fault]:
+    """`VERL_PLATFORM` names a device, or another vendor than the target's. verl's platforms go by vendor.
+
+    Wrong: `VERL_PLATFORM=npu`. Right: `VERL_PLATFORM=huawei`, or leave it unset.
+    """
+    name, expected = "VERL_PLATFORM", PLATFORMS.get(target.stack.kind)
+    value = job.worker_variables.get(name, "").strip().lower()
+    if not expected:
+        return
+    if value in (*PLATFORMS, "ascend", "gpu"):
+        yield variable_fault(job, name, "is not a platform that verl registers", f"Set {name}={expected}, or unset it.")
+    elif value in PLATFORMS.values() and value != expected:
+        fix = f"Set {name}={expected}, or check with the right --stack."
+        yield variable_fault(job, name, f"is not the platform of {target.stack.name}", fix, severity="warning")
+
+
+@rule("entry-module")
+def entry_module(job: Job, target: Target) -> Iterator[Fault]:
+    """The launcher starts a module of verl that this release does not have.
+
+    Wrong: `python3 -m verl.trainer.main_grpo`. Right: `main_ppo` with `algorithm.adv_estimator=grpo`.
+    """
+    module, verl = job.launch.module, job.config.composed.verl
+    if module.startswith("verl.") and not module_file(job.launch, verl):
+        fix = f"Launch {MAIN_PPO}, or name the checkout that has it with --verl."
+        yield Fault(f"verl {verl.version} has no module {module}", fix)
 
 
 @rule("ray-temp-folder")

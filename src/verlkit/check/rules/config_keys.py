@@ -120,7 +120,9 @@ def unknown_key(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         if composed.stands_in_for:
             yield Skipped(f"{key}, which may be a key of {composed.stands_in_for}")
             continue
-        fix = _suggest(key, composed.defaults, "remove it, or write it with + if your own code reads it")
+        own = nearest(key, (added for _, added in _added(job)), 0.9)
+        otherwise = f"did you mean {own}?" if own else "remove it, or write it with + if your own code reads it"
+        fix = _suggest(key, composed.defaults, otherwise)
         yield Fault(f"verl {composed.verl.version} has no key {key}", fix, origin=override.argument.origin)
 
 

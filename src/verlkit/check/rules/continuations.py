@@ -30,7 +30,7 @@ def _is_code(line: str) -> bool:
 
 
 def _continues(line: str) -> bool:
-    return line.endswith("\\") and not re.search(r"(^|\s)#", line)
+    return line.endswith("\\") and not re.search(r"(^|\s)#|;\s*\\$", line)
 
 
 def _last_line(script: Script, line: int) -> int:
@@ -92,6 +92,8 @@ def broken_continuation(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault
         line = next((n for n in range(lost.origin.line - 1, 0, -1) if _is_code(script.line(n))), lost.origin.line)
         if SPACE_AFTER_BACKSLASH.search(script.line(line)):
             cause, fix = "text after the backslash cancels the continuation", "make the backslash the last character"
+        elif re.search(r";\s*\\$", script.line(line)):
+            cause, fix = "a semicolon before the backslash ends the command", "delete the semicolon"
         elif _continues(script.line(line)):
             line += 1
             cause = f"a {'comment' if script.line(line).strip() else 'blank line'} ends the continuation"

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from verlkit.check.faults import fault, megatron_roles, once, section
+from verlkit.check.faults import fault, is_given, megatron_roles, number, once, section
 from verlkit.check.rule import Fault, Target, rule
-from verlkit.job.keys import DEVICES_PER_NODE, NODES, TRANSFORMER, layout_key
+from verlkit.check.rules.algorithm import are_fused_kernels_dropped
+from verlkit.job.keys import DEVICES_PER_NODE, LENGTHS, NODES, TRANSFORMER, layout_key
 from verlkit.job.layout import MEGATRON_0_18
 from verlkit.job.view import ACTOR, MODEL, ROLLOUT, Job, MegatronLayout, Role
 
@@ -122,6 +123,48 @@ def multi_token_prediction(job: Job, target: Target) -> Iterator[Fault]:
     model, key = job.actor.model, f"{MODEL}.mtp.enable"
     if isinstance(job.actor.layout, MegatronLayout) and job.config.get(key) and model and not model.mtp_layers:
         yield fault(job, f"{model.name} has no MTP layers", f"Set {key}=False.", key)
+
+
+@rule("chunked-entropy")
+def chunked_entropy(job: Job, target: Target) -> Iterator[Fault]:
+    """On Megatron, the update computes entropy in chunks, and a micro-batch can be longer than one chunk.
+
+    Each chunk's backward pass changes the logits in place, and autograd then refuses the next chunk. The update
+    computes entropy when `entropy_coeff` is not 0 or `calculate_entropy` is on. Fused kernels bypass this code.
+
+    Right: `entropy_from_logits_with_chunking=False`, or no entropy in the update.
+    """
+    config, actor = job.config, job.actor
+    switch, size = (f"{ACTOR}.megatron.entropy_from_logits_{name}" for name in ("with_chunking", "chunk_size"))
+    asking = next((key for key in (f"{ACTOR}.entropy_coeff", f"{ACTOR}.calculate_entropy") if config.get(key)), None)
+    if not (isinstance(actor.layout, MegatronLayout) and actor.update and asking and config.get(switch)):
+        return
+    if config.get(fused := f"{MODEL}.use_fused_kernels") and not are_fused_kernels_dropped(job):
+        return
+    micro, tokens = actor.update, job.batches.sequence_length // actor.layout.cp
+    if actor.remove_padding:
+        tokens = micro.tokens_per_device if micro.dynamic else tokens * (micro.samples_per_device or 1)
+    if tokens > (number(job, size) or tokens):
+        switch = switch if is_given(job, switch) else f"{ACTOR}.entropy_from_logits_with_chunking"
+        message = f"a micro-batch of up to {tokens} tokens takes several chunks, and their backward pass crashes"
+        also = (fused, micro.tokens_key, micro.samples_key, *LENGTHS)
+        yield fault(job, message, f"Set {switch}=False.", switch, asking, size, also=also)
+
+
+@rule("expert-gradients", "warning")
+def expert_gradients(job: Job, target: Target) -> Iterable[Fault]:
+    """An MoE model has EP 1, and an ETP that differs from TP.
+
+    At EP 1 Megatron reduces the experts' gradients with the dense ones, over ranks that share a TP shard. Those are the
+    ranks that share an expert shard only when ETP equals TP. Nothing raises, and the experts get wrong gradients.
+
+    Wrong: TP 4, EP 1 and ETP 1. Right: TP 4, EP 4 and ETP 1.
+    """
+    for role, layout in megatron_roles(job):
+        if role.update and role.model and role.model.experts and layout.ep == 1 and layout.expert_tp != layout.tp:
+            etp, ep, tp = (layout_key(job.config, role, field) for field in ("etp", "ep", "tp"))
+            message = f"at EP 1 the experts of {role.model.name} get their gradients reduced as if ETP were TP"
+            yield fault(job, message, f"Set {etp}={layout.tp}, or {ep} above 1.", etp, ep, tp)
 
 
 @rule("router-replay")

@@ -62,13 +62,16 @@ def rollout_memory(job: Job, target: Target) -> Iterator[Fault]:
     rollout, engine = job.rollout, engine_memory(workload, job.rollout)
     if engine.needed <= engine.share:
         return
-    share_key, length_key = keys.rollout_key(job.config, "gpu_memory_utilization"), f"{ROLLOUT}.max_model_len"
+    share_key, length_key = (
+        keys.rollout_key(job.config, "gpu_memory_utilization"),
+        keys.rollout_key(job.config, "max_model_len"),
+    )
     message = (
         f"each of a rollout replica's {rollout.replica_size} devices (tensor_model_parallel_size={rollout.tp}) needs "
         f"{gib(engine.weights)} GiB of memory for weights of {workload.actor.model.name}, {gib(engine.longest)} for "
         f"the KV cache of one longest sequence and about {gib(engine.working)} to work in, and gets "
         f"gpu_memory_utilization={rollout.memory_share:g} x {gib(workload.capacity)} = {gib(engine.share)} GiB of "
-        f"a {workload.device.name}"
+        f"one {workload.device.name}"
     )
     at_fault = (keys.ROLLOUT_KEYS["tp"], share_key, length_key, keys.ROLLOUT_KEYS["dp"])
     certain = engine.weights + engine.longest > engine.share
@@ -120,7 +123,7 @@ def _fault(workload: Workload, message: str, fix: str, at_fault: tuple[str, ...]
 def _device(workload: Workload, phase: Phase) -> str:
     staged = isinstance(layout := workload.actor.layout, MegatronLayout) and layout.pp > 1
     where = f"each device of pipeline stage {phase.stage}" if staged else "each device"
-    return f"{where}, and a {workload.device.name} has {gib(workload.capacity)}"
+    return f"{where}, and one {workload.device.name} has {gib(workload.capacity)}"
 
 
 def _hopeless_phase(result: Estimate) -> Phase | None:

@@ -55,7 +55,7 @@ def _megatron_faults(job: Job, role: Role, layout: MegatronLayout) -> Iterator[F
     balancing = f"{prefix}.moe_router_load_balancing_type"
     if config.get(key := f"{prefix}.moe_aux_loss_coeff") and config.get(balancing, "none") == "none":
         message = "verl turns load balancing off, so there is no auxiliary loss to weigh"
-        yield fault(job, message, f"Set +{balancing}=aux_loss, or remove {key}.", key, balancing, severity="info")
+        yield fault(job, message, f"Set +{balancing}=aux_loss, or remove {key}.", key, balancing)
     yield from _cpu_optimizer_faults(job, f"{role.section}.optim.override_optimizer_config")
 
 
@@ -118,6 +118,7 @@ def trainer_ignores(job: Job, target: Target) -> Iterator[Fault]:
     |---|---|
     | `critic.ppo_max_token_len_per_gpu` | The V1 trainer takes both budgets from `ppo_infer_max_token_len_per_gpu` |
     | `critic.model.path` with no critic | Only gae or `critic.enable=True` trains one |
+    | `actor.clip_ratio` alone | `clip_ratio_low` and `clip_ratio_high` have their own defaults, and come first |
     | `overlong_buffer_cfg` | Only the dapo reward manager reads it |
     | `rollout_is`, `rollout_rs` | They need `rollout.calculate_log_probs` |
     | `rollout.free_cache_engine` | It needs `enable_sleep_mode` |
@@ -133,6 +134,11 @@ def trainer_ignores(job: Job, target: Target) -> Iterator[Fault]:
     if not job.critic and is_given(job, key := "critic.model.path") and config.get("critic.enable") is None:
         message, estimator = "this estimator trains no critic", "algorithm.adv_estimator"
         yield fault(job, message, f"Remove the critic's keys, or set {estimator}=gae.", key, estimator, severity="info")
+    low, high = (f"{ACTOR}.clip_ratio_{side}" for side in ("low", "high"))
+    ratio = config.get(key := f"{ACTOR}.clip_ratio")
+    if is_given(job, key) and not (is_given(job, low) or is_given(job, high)) and config.get(low, ratio) != ratio:
+        fix = f"Set {low}={ratio} and {high}={ratio}."
+        yield fault(job, "the loss clips by the lower and the upper ratio", fix, key, low, high)
     manager = "reward.reward_manager.name"
     if config.get(key := "reward.reward_kwargs.overlong_buffer_cfg.enable") and config.get(manager) == "naive":
         yield fault(job, "the naive reward manager has no overlong penalty", f"Set {manager}=dapo.", key, manager)

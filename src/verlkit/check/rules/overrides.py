@@ -10,9 +10,7 @@ from verlkit.job.compose.interpolation import ABSENT, followed_key, raw_value
 from verlkit.job.compose.overrides import leaves
 from verlkit.job.compose.suggestions import nearest_key
 from verlkit.job.config import Override
-from verlkit.job.view import Job
-
-RAY_VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars."
+from verlkit.job.view import RAY_VARIABLES, Job
 
 
 @rule("override-syntax")
@@ -24,8 +22,11 @@ def override_syntax(job: Job, target: Target) -> Iterator[Fault]:
 
     Wrong: `trainer.experiment_name="lr=1e-6"`. Right: `trainer.experiment_name="'lr=1e-6'"`.
     """
+    follows = ""
     for override in job.config.overrides:
         text, origin = override.argument.text, override.argument.origin
+        if "=" in text:
+            follows = f", which follows {text}"
         if override.argument.unknown_because:
             continue
         if override.refusal == "shape":
@@ -35,7 +36,8 @@ def override_syntax(job: Job, target: Target) -> Iterator[Fault]:
             fix = 'remove it: look for a space after a backslash, or for a quoted "$VARIABLE" that is empty'
             yield Fault(f"the trainer gets the blank argument {text!r}, which Hydra refuses", fix, origin=origin)
         elif override.refusal == "syntax":
-            yield Fault(f"Hydra cannot parse {text!r}: {override.detail}", _syntax_advice(text), origin=origin)
+            message = f"Hydra cannot parse {text!r}{'' if '=' in text else follows}: {override.detail}"
+            yield Fault(message, _syntax_advice(text), origin=origin)
 
 
 def _syntax_advice(text: str) -> str:
@@ -63,7 +65,7 @@ def sweep(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         key, _, value = override.argument.text.partition("=")
         if override.refusal == "multirun":
             yield Skipped(f"whatever rests on {override.key}, which --multirun sweeps")
-        elif override.refusal == "sweep" and not override.key.startswith(RAY_VARIABLES):
+        elif override.refusal == "sweep" and not override.key.startswith(f"{RAY_VARIABLES}."):
             yield Fault(
                 f"Hydra reads {override.argument.text} as a sweep over several runs, and refuses it",
                 f"for a list write {key}='[{value}]'; for a string write {key}=\"'{value}'\"",
@@ -117,6 +119,25 @@ def interpolation(job: Job, target: Target) -> Iterator[Fault]:
             origin=argument.origin if argument else None,
             severity="warning" if reason.startswith("the environment") and not target.is_this_machine else None,
         )
+
+
+@rule("unexpanded-variable")
+def unexpanded_variable(job: Job, target: Target) -> Iterator[Fault]:
+    """A path holds `$NAME` as plain text. Bash expands nothing inside single quotes, and verl expands no variables.
+
+    Under `ray job submit` a second shell reads the command, so there this is a warning.
+
+    Wrong: `data.train_files='$HOME/train.parquet'`. Right: `data.train_files="$HOME/train.parquet"`.
+    """
+    for override in job.config.overrides:
+        variable = re.search(r"\$[A-Za-z_]\w*", str(override.value))
+        if variable and re.search(r"(path|dir|files)$", override.key):
+            yield Fault(
+                f"{variable[0]} reaches the trainer unexpanded, in {override.argument.text}",
+                "use double quotes around the whole value, so that bash expands it",
+                (override.key,),
+                severity=None if job.launch.starts_own_ray else "warning",
+            )
 
 
 @rule("duplicate-key", "warning")
@@ -197,7 +218,7 @@ def ray_variable_type(job: Job, target: Target) -> Iterator[Fault]:
     """
     for override in job.config.overrides:
         for key, _ in leaves(override.key, override.value):
-            if not key.startswith(RAY_VARIABLES) or job.config.given.get(key) is not override.argument:
+            if not key.startswith(f"{RAY_VARIABLES}.") or job.config.given.get(key) is not override.argument:
                 continue
             value = raw_value(job.config.tree, key)
             if override.refusal != "sweep" and (isinstance(value, str) or key in job.config.unknown or value is ABSENT):

@@ -14,7 +14,6 @@ from verlkit.job.layout import divisors, rollout_layouts, rollout_reasons
 from verlkit.job.reason import Reason
 from verlkit.job.view import MODEL, ROLLOUT, Cluster, Job
 
-MAX_MODEL_LEN = f"{ROLLOUT}.max_model_len"
 MAX_LORA_RANK = 512
 
 
@@ -103,17 +102,18 @@ def context_length(job: Job, target: Target) -> Iterator[Fault]:
     response (a warning), answers are cut short without notice, and a prompt that fills the context ends the run.
     """
     model, length, batches = job.actor.model, job.rollout.max_model_len, job.batches
+    key = rollout_key(job.config, "max_model_len")
     if model and length and length > model.max_positions:
         message = (
             f"{length} tokens exceed the {model.max_positions} positions (max_position_embeddings) of {model.name}"
         )
-        yield fault(job, message, f"Set {MAX_MODEL_LEN}={model.max_positions} or less.", MAX_MODEL_LEN)
+        yield fault(job, message, f"Set {key}={model.max_positions} or less.", key)
     elif (context := _context(job)) and context < batches.sequence_length:
         message = f"a context of {context} tokens cuts sequences of {batches.prompt_length} + {batches.response_length}"
-        fix = f"Set {MAX_MODEL_LEN}={batches.sequence_length}."
+        fix = f"Set {key}={batches.sequence_length}."
         if model and model.max_positions < batches.sequence_length:
             fix = f"Keep {' + '.join(LENGTHS)} within the {model.max_positions} positions of {model.name}."
-        yield fault(job, f"{message} = {batches.sequence_length}", fix, MAX_MODEL_LEN, *LENGTHS, severity="warning")
+        yield fault(job, f"{message} = {batches.sequence_length}", fix, key, *LENGTHS, severity="warning")
 
 
 def _context(job: Job) -> int | None:

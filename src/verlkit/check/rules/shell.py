@@ -4,13 +4,12 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 
+from verlkit.check.faults import shown
 from verlkit.check.finding import Edit, MendableFault
 from verlkit.check.rule import Fault, Skipped
-from verlkit.check.script_rule import FAILURE_RULES, listed, script_rule
+from verlkit.check.script_rule import FAILURE_RULES, script_rule
 from verlkit.errors import InputError
 from verlkit.job.capture.launcher import Capture, ScriptSyntaxError
-from verlkit.job.capture.programs import OVERRIDE
-from verlkit.job.capture.script import ancestors, descendants, lines_of, text_of
 from verlkit.job.compose.entry import SelectionError
 from verlkit.job.launch import Origin
 from verlkit.job.view import Job
@@ -76,53 +75,14 @@ def shell_error(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
         if not capture.flow.is_doubtful(origin):
             message = "this arithmetic comes to 0, which is a failure, so `set -e` ends the script here"
             yield Fault(message, "use an assignment, as in i=$((i + 1))", origin=origin)
+    complaints: dict[Origin, str] = {}
     paths = {str(path.resolve()): path for path in capture.scripts}
     for name, line, complaint in BASH_COMPLAINT.findall(capture.trace.output):
         path = paths.get(str((capture.directory / name).resolve()))
         if path and not capture.flow.is_doubtful(origin := Origin(path, int(line))):
-            yield Fault(f"bash fails here: {complaint}", "mend the expression", origin=origin)
-
-
-@script_rule("unexpanded-array")
-def unexpanded_array(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
-    """Every array of overrides reaches the command line, expanded with `[@]`.
-
-    Wrong: leaving an array out, or `$TRAINER`, which is only its first element. Right: `"${TRAINER[@]}"`.
-    """
-    calls = (*capture.trace.calls, *(trainer.call for trainer in capture.trainers))
-    passed = {word.partition("=")[0] for call in calls for word in call.words}
-    expanded = {
-        text_of(node)
-        for script in capture.scripts.values()
-        for node in descendants(script.tree, "subscript")
-        if not any(
-            re.match(r"echo |printf (?!-v)", text_of(above)) for above in ancestors(node) if above.type == "command"
-        )
-    }
-    for path, script in capture.scripts.items() if capture.trainers else ():
-        ran = {step.origin.line for step in capture.trace.steps if step.origin.path == path}
-        for array in descendants(script.tree, "array"):
-            name = text_of(array.parent and array.parent.child_by_field_name("name"))
-            words = (text_of(element).lstrip("\"'") for element in array.named_children)
-            keys = [word.partition("=")[0] for word in words if OVERRIDE.match(word)]
-            lost = [key for key in keys if key not in passed]
-            if lost and not ran.isdisjoint(lines_of(array)) and not {f"{name}[@]", f"{name}[*]"} & expanded:
-                yield Fault(
-                    f"the array {name} is never expanded with [@], so the trainer starts without {listed(lost)}",
-                    f'put "${{{name}[@]}}" on the trainer\'s command line',
-                    origin=Origin(path, lines_of(array)[0]),
-                )
-
-
-@script_rule("unused-overrides", "warning")
-def unused_overrides(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
-    """A variable that holds overrides as a string is used somewhere."""
-    source = b"\n".join(script.content for script in capture.scripts.values()).decode(errors="replace")
-    for name, step in capture.flow.assignments.items() if capture.trainers else ():
-        value = step.command.partition(f"{name}=")[2].lstrip("\"' \n")
-        if OVERRIDE.match(value) and len(re.findall(rf"\b{re.escape(name)}\b", source)) == 1:
-            message = f"{name} is never used, so the trainer starts without {value.partition('=')[0]}"
-            yield Fault(message, f"put ${name} on the trainer's command line", origin=step.origin)
+            command = capture.scripts[path].line(origin.line).strip()
+            complaints.setdefault(origin, f"bash fails at `{shown(command)}`: {complaint}")
+    yield from (Fault(message, "mend the expression", origin=origin) for origin, message in complaints.items())
 
 
 @script_rule("lost-exit-status", "warning")
@@ -137,6 +97,44 @@ def lost_exit_status(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
                     "add `set -o pipefail` at the top",
                     origin=origin,
                 )
+
+
+@script_rule("plain-mkdir", "warning")
+def plain_mkdir(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
+    """Under `set -e`, a folder is made with `mkdir -p`. Without `-p` the script ends there on its second launch.
+
+    Wrong: `mkdir logs`. Right: `mkdir -p logs`.
+    """
+    stops_on_error = False
+    for step in capture.trace.steps if capture.trainers else ():
+        if option := re.match(r"set +(?:.* )?([-+])(?:[a-z]*e|o errexit)", step.command):
+            stops_on_error = option[1] == "-"
+        made = re.fullmatch(r"mkdir +([\w./\"'~-]+)", step.command)
+        if stops_on_error and made:
+            script = capture.scripts[step.origin.path]
+            is_alone = script.line(step.origin.line).partition(" #")[0].rstrip() == step.command
+            if is_alone and not re.search(rf"\b(rm|if|test) .*{re.escape(made[1])}", "\n".join(script.lines)):
+                message = f"`{step.command}` fails once the folder exists, and `set -e` then ends every later launch"
+                yield Fault(message, f"write mkdir -p {made[1]}", origin=step.origin)
+
+
+@script_rule("missing-log-folder", "warning")
+def missing_log_folder(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
+    """The folder of a file that output is sent to exists, or the script makes it.
+
+    Bash does not start a command whose redirection fails, and `tee` keeps no log. Only relative paths are examined.
+
+    Wrong: `> logs/train.log` alone. Right: `mkdir -p logs` first.
+    """
+    if not capture.trainers or any(b"mkdir" in script.content for script in capture.scripts.values()):
+        return
+    homes = (capture.trainers[0].call.directory, capture.script.path.parent)
+    for step in capture.trace.steps:
+        target = re.search(r"(?:^tee (?:-a )?|>>? *)[\"']?(?:\./)?(\w[\w.-]*)/", step.command)
+        is_written = target and any(f"/{target[1]}/" in path for path in capture.trace.written_files)
+        if target and is_written and not any((home / target[1]).is_dir() for home in homes):
+            message = f"output goes into the folder {target[1]}, which is not here and which the script does not make"
+            yield Fault(message, f"add mkdir -p {target[1]} before this command", origin=step.origin)
 
 
 @script_rule("stand-ins", "info")

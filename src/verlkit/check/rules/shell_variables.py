@@ -27,6 +27,7 @@ DEVICE_VARIABLE = re.compile(
 )
 # Scripts also give such names to their own knobs.
 LIBRARY_VARIABLE = re.compile(r"(VLLM|ASCEND|CUDA|TORCH|TOPS|RAY|VERL|HYDRA|WANDB|SWANLAB|HF)_\w+|PYTHONUNBUFFERED")
+KNOB_ENDING = re.compile(r"_(ADDRESS|HOME|DIR|PATH|FILE|ID|TP|SIZE)$")
 
 
 def _source(capture: Capture) -> str:
@@ -37,6 +38,14 @@ def _is_read(name: str, source: str) -> bool:
     """By anything but a comment, a message or its own default."""
     pattern = rf"^(?![ \t]*(?:#|echo |(?:export )?{name}=)).*(?:\$\{{?|\(\(.*\b){name}\b"
     return any(re.match(pattern, line) for line in source.split("\n") if name in line)
+
+
+def _is_for_a_library(name: str, capture: Capture) -> bool:
+    if DEVICE_VARIABLE.fullmatch(name):
+        return True
+    return (
+        bool(LIBRARY_VARIABLE.fullmatch(name)) and not KNOB_ENDING.search(name) and not _is_read(name, _source(capture))
+    )
 
 
 def _unset(capture: Capture) -> Iterator[tuple[Unset, list[Argument], Origin]]:
@@ -77,7 +86,9 @@ def _mistake(capture: Capture, jobs: Sequence[Job], unset: Unset, spoiled: list[
     if meant := stems.get(stem) or stems.get(nearest(stem, stems, 0.55 if is_own else 0.85) or ""):
         return f"did you mean {meant}, which is set and never read?"
     is_documented = re.search(rf"#.*\b{name}\b", source)
-    if is_own and not is_documented:
+    is_whole_value = any(argument.text.endswith("=") for argument in spoiled)
+    sets_other_knobs = any(_is_read(other, source) for other in capture.flow.assignments if other not in exported)
+    if (is_own or (is_whole_value and sets_other_knobs)) and not is_documented:
         return f"set it in the script; or, if the caller is to, write ${{{name}:?}} and check with --env {name}=VALUE"
     return None
 
@@ -94,7 +105,8 @@ def unset_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
     """Every variable that an override reads is set. Without `set -u` it is empty, which Hydra accepts for any key.
 
     This is reported where the script seems to have meant to set it: it does so too late or under a similar name, the
-    name is in lower case, or a number depends on it and nothing asks the caller for it. See also `caller-variable`.
+    name is in lower case, or nothing asks the caller for it while a number depends on it, or while it is the whole of a
+    value in a script that sets its other knobs. See also `caller-variable`.
     """
     for unset, spoiled, origin in _unset(capture):
         if fix := _mistake(capture, jobs, unset, spoiled):
@@ -125,7 +137,7 @@ def caller_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault | S
 
 @script_rule("unexported-variable", "warning")
 def unexported_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault]:
-    """Device and library variables are exported. No child process sees one that is only assigned.
+    """Device and library variables are exported, before the trainer starts. It does not see one that is only assigned.
 
     Wrong: `HCCL_EXEC_TIMEOUT=3600`. Right: `export HCCL_EXEC_TIMEOUT=3600`.
     """
@@ -134,16 +146,18 @@ def unexported_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault
     seen = {name for call in (*calls, *(job.call for job in submissions)) for name in call.environment}
     seen.update(name for job in jobs for name in job.config.get(RAY_VARIABLES, ()))
     for name, step in capture.flow.assignments.items() if capture.trainers else ():
-        if name in seen or not step.command.startswith(f"{name}="):
+        if name in seen or not _is_for_a_library(name, capture):
             continue
-        if DEVICE_VARIABLE.fullmatch(name) or (
-            LIBRARY_VARIABLE.fullmatch(name) and not _is_read(name, _source(capture))
-        ):
-            if any(re.match(rf"unset .*\b{name}\b", other.command) for other in capture.trace.steps):
-                continue
-            if DEVICE_VARIABLE.fullmatch(name) or not re.search(r"_(ADDRESS|HOME|DIR|PATH|FILE|ID|TP|SIZE)$", name):
-                message = f"{name} is assigned but not exported, so the trainer never sees it"
-                yield Fault(message, f"write export {name}=...", origin=step.origin)
+        if any(re.match(rf"unset .*\b{name}\b", other.command) for other in capture.trace.steps):
+            continue
+        if step.command.startswith(f"{name}="):
+            message = f"{name} is assigned but not exported, so the trainer never sees it"
+            yield Fault(message, f"write export {name}=...", origin=step.origin)
+        elif step.command.startswith("export ") and DEVICE_VARIABLE.fullmatch(name):
+            message = (
+                f"{name} is exported after the trainer has started, or in a subshell, so the trainer never sees it"
+            )
+            yield Fault(message, "export it before the trainer's command, in the same shell", origin=step.origin)
 
 
 @script_rule("variable-misses-workers", "warning")

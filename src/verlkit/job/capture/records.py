@@ -29,6 +29,10 @@ class Records:
             functions.append(function)
         return tuple(origins), tuple(name for name in functions if name not in ("main", "source"))
 
+    def note_program(self, path: str) -> None:
+        """A stand-in runs under this name. Its lines are not the launcher's."""
+        self._sources.setdefault(path, None)
+
     def catch_up(self) -> None:
         """Add to the trace whatever has been written since the last call."""
         trace = self._trace

@@ -103,7 +103,9 @@ class Stage:
         call = self._call([named, *words[1:]], environment, directory)
         stand_in = self._new_file()
         stand_in.write_bytes(os.fsencode(f"command trap - DEBUG 2>/dev/null\n{self._stand_in(call, environment)}\n"))
-        self._stand_ins[pid] = (os.path.normpath(directory / path), stand_in)
+        self._stand_ins[pid] = (program := os.path.normpath(directory / path), stand_in)
+        if not self._is_shell_script(Path(program), environment):
+            self._reader.note_program(program)
         return False
 
     def _stand_in(self, call: Call, environment: dict[str, str]) -> str:

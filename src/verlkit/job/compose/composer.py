@@ -7,13 +7,14 @@ from typing import Any
 
 from verlkit.errors import VerlkitError
 from verlkit.job.compose.declared import conformed, declared_kinds
-from verlkit.job.compose.entry import default_tree, find_entry, split_command_line
+from verlkit.job.compose.entry import default_tree, find_entry, split_command_line, stock_entry
 from verlkit.job.compose.interpolation import ABSENT, MISSING, InterpolationError, KeyPath, Resolver, raw_value
 from verlkit.job.compose.overrides import apply_override, leaves, parse_override
+from verlkit.job.compose.own_config import own_settings
 from verlkit.job.compose.renames import find_change
 from verlkit.job.compose.suggestions import nearest_key
 from verlkit.job.config import Composition, Config, Mistyped, Override
-from verlkit.job.launch import Argument, Launch
+from verlkit.job.launch import MAIN_PPO, Argument, Launch
 from verlkit.job.release.verl import Verl
 
 MAX_ARGUMENTS = 5_000
@@ -38,8 +39,14 @@ def compose(launch: Launch, verl: Verl) -> Config:
     defaults = default_tree(entry, choices, verl, launch.origin)
     if not isinstance(defaults.get("actor_rollout_ref"), dict):
         raise VerlkitError(f"{launch.module} with the config {entry.name!r} is not one of verl's RL trainers")
-    composer = _Composer(launch, defaults, verl)
-    applied = tuple(map(composer.apply, overrides))
+    resolver = Resolver(deepcopy(defaults), launch.environment, launch.directory)
+    from_file = own_settings(entry, defaults, verl) if launch.module == MAIN_PPO and "model_engine" in defaults else []
+    if from_file:  # its keys are judged, like any override, against verl's own tree
+        engine = Argument(f"model_engine={defaults['model_engine']}")
+        defaults = default_tree(stock_entry(verl), [engine], verl, launch.origin)
+    composer = _Composer(resolver, defaults, verl)
+    composer.given |= {setting.key: setting.argument for setting in from_file}
+    applied = (*from_file, *map(composer.apply, overrides))
     mistyped = composer.enforce_types()
     tree = composer.resolved(composer.resolver.tree, ())
     composition = Composition(verl, defaults, applied, mistyped, composer.unresolved, entry.stands_in_for)
@@ -48,9 +55,8 @@ def compose(launch: Launch, verl: Verl) -> Config:
 
 
 class _Composer:
-    def __init__(self, launch: Launch, defaults: dict[str, Any], verl: Verl) -> None:
-        self.defaults, self.verl = defaults, verl
-        self.resolver = Resolver(deepcopy(defaults), launch.environment, launch.directory)
+    def __init__(self, resolver: Resolver, defaults: dict[str, Any], verl: Verl) -> None:
+        self.resolver, self.defaults, self.verl = resolver, defaults, verl
         self.given: dict[str, Argument] = {}
         self.unknown: set[str] = set()
         self.unresolved: dict[str, str] = {}

@@ -64,14 +64,19 @@ def split_command_line(arguments: Sequence[Argument]) -> CommandLine:
     return line
 
 
+def stock_entry(verl: Verl) -> Entry:
+    return Entry(verl.package / "trainer" / "config", "ppo_trainer")
+
+
 def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
-    stand_in = Entry(verl.package / "trainer" / "config", "ppo_trainer")
+    stand_in = stock_entry(verl)
     asked_name = flags["--config-name"].text.removesuffix(".yaml") if "--config-name" in flags else None
-    if not (module := _module_file(launch, verl)) or not (declared := _hydra_main(module)):
+    if not (module := module_file(launch, verl)) or not (declared := _hydra_main(module)):
         name = "ppo_megatron_trainer" if "megatron" in (asked_name or "") else stand_in.name
         return replace(stand_in, name=name, stands_in_for=launch.module)
-    folder = module.parent / (flags["--config-path"].text if "--config-path" in flags else declared[0])
-    folder = folder if folder.is_dir() else _search_folder(str(folder), launch, verl) or folder
+    path = flags["--config-path"].text if "--config-path" in flags else declared[0]
+    if not (folder := module.parent / path).is_dir():
+        folder = _search_folder(path if "://" in path else str(folder), launch, verl) or folder
     extra = [launch.directory / flags["--config-dir"].text] if "--config-dir" in flags else []
     name = asked_name or declared[1]
     for place in (folder, *extra):
@@ -88,15 +93,20 @@ def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
     )
 
 
-def _module_file(launch: Launch, verl: Verl) -> Path | None:
-    is_file = launch.module.endswith(".py")
-    relative = launch.module if is_file else launch.module.replace(".", "/") + ".py"
+def _import_roots(launch: Launch) -> list[Path]:
     # Launchers are written to be run from the top of their repository, wherever the check is run from.
     above = launch.origin.path.absolute().parents if launch.origin else ()
-    roots = [launch.directory, *map(Path, launch.environment.get("PYTHONPATH", "").split(":")), *above]
-    if launch.module.startswith("verl."):
-        roots.insert(0, verl.package.parent)
-    return next((root / relative for root in roots if (root / relative).is_file()), None)
+    return [launch.directory, *map(Path, launch.environment.get("PYTHONPATH", "").split(":")), *above]
+
+
+def module_file(launch: Launch, verl: Verl) -> Path | None:
+    """The file that defines the entry module's `main`."""
+    stem = launch.module.replace(".", "/")
+    names = [launch.module] if launch.module.endswith(".py") else [f"{stem}.py", f"{stem}/__main__.py"]
+    roots = [verl.package.parent] * launch.module.startswith("verl.") + _import_roots(launch)
+    module = next((root / name for root in roots for name in names if (root / name).is_file()), None)
+    sibling = module and re.search(r"^from \.(\w+) import main$", module.read_text(errors="replace"), re.MULTILINE)
+    return defining if module and sibling and (defining := module.with_stem(sibling[1])).is_file() else module
 
 
 def _hydra_main(module: Path) -> tuple[str, str] | None:
@@ -120,8 +130,9 @@ def _search_folder(url: str, launch: Launch, verl: Verl) -> Path | None:
     """Hydra would import a `pkg://` entry, and with it torch or the user's code; here it becomes a folder."""
     path = url.removeprefix("pkg://").replace(".", "/") if url.startswith("pkg://") else url.removeprefix("file://")
     if path.rstrip("/").endswith(VERL_CONFIG):
-        return verl.package / "trainer" / "config"
-    return next((root / path for root in (launch.directory, verl.package.parent) if (root / path).is_dir()), None)
+        return stock_entry(verl).folder
+    roots = (launch.directory, verl.package.parent, *(_import_roots(launch) if url.startswith("pkg://") else ()))
+    return next((root / path for root in roots if (root / path).is_dir()), None)
 
 
 def default_tree(entry: Entry, choices: Sequence[Argument], verl: Verl, origin: Origin | None) -> Any:

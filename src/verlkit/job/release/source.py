@@ -28,7 +28,10 @@ _WORTH_PARSING = re.compile(
 )
 _OTHER_TRAINERS = re.compile(r"sft|rm_dataset|main_eval|main_generation")
 # `owner.name`, `owner.get("name")`, `owner["name"]` or `getattr(owner, "name")`, also after `.get("owner", {})`.
-_LOOKUP = re.compile(r"""\b(\w+)(?=(?:["'][^()\n]{0,8}\))?(?:\.get\(\s*["']|\[["']|, ["']|\.)(\w+))""")
+# A variable called just `data` is a batch, not the config's section.
+_LOOKUP = re.compile(
+    r"""\b(?!(?<![."'])data\b)(\w+)(?=(?:["'][^()\n]{0,8}\))?(?:\.get\(\s*["']|\[["']|, ["']|\.)(\w+))"""
+)
 
 
 def read_source(package: Path) -> dict[str, Any]:
