@@ -68,6 +68,7 @@ run_trainer() {
     local keep extra
     keep=$(setting trainer.max_actor_ckpt_to_keep)
     extra=("hydra.run.dir=$(hydra_path "$launch_record")" hydra.output_subdir=null)
+    if [[ $role == alone ]]; then extra+=(++ray_kwargs.ray_init.address=local); fi # or verl joins any Ray that runs here
     # Told to keep one, verl removes the old checkpoint before the new one is whole. The launcher keeps one instead.
     if [[ $keep == 1 ]]; then extra+=(trainer.max_actor_ckpt_to_keep=2); fi
     if [[ $(setting trainer.max_critic_ckpt_to_keep) == 1 ]]; then extra+=(trainer.max_critic_ckpt_to_keep=2); fi
@@ -84,11 +85,7 @@ attempt() {
     local note
     attempt_status=0
     choose_starting_step
-    if is_finished; then
-        say "nothing to do: step $start_step, the last, is already saved in $checkpoint_dir." \
-            "Raise TOTAL_TRAINING_STEPS to go on, or choose another RUN_DIR to train anew."
-        return
-    fi
+    if is_finished "$start_step"; then return; fi
     open_log
     record_launch
     for note in "${rehearsal_notes[@]}" "$resume_note"; do say "$note"; done

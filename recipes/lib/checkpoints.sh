@@ -126,10 +126,13 @@ choose_starting_step() {
     fi
 }
 
+# is_finished STEP: says so if a run that starts there has nothing to do.
 is_finished() {
     local last_step
     last_step=$(setting trainer.total_training_steps)
-    [[ $last_step =~ ^[0-9]+$ ]] && ((start_step >= last_step)) && ! is_on "$(setting trainer.val_only)"
+    [[ $last_step =~ ^[0-9]+$ ]] && (($1 >= last_step)) && ! is_on "$(setting trainer.val_only)" &&
+        say "nothing to do: step $1 is already saved in $checkpoint_dir, and the run ends at step $last_step." \
+            "Raise TOTAL_TRAINING_STEPS to go on, or choose another RUN_DIR to train anew."
 }
 
 # verl forgets the checkpoints of earlier attempts, so the launcher applies its limit to all that are on disk.

@@ -19,10 +19,11 @@ find_role() {
     [[ "$node_count $devices_per_node" =~ ^[1-9][0-9]*\ [1-9][0-9]*$ ]] ||
         die "trainer.nnodes and trainer.n_gpus_per_node must be plain whole numbers. Set the knobs instead."
     if [[ $DEVICE == npu ]]; then ray_resource=NPU; else ray_resource=GPU; fi
-    if [[ -n ${RAY_ADDRESS:-} && $RAY_ADDRESS != local ]]; then
-        [[ $RAY_ADDRESS != *://* ]] || die "RAY_ADDRESS is $RAY_ADDRESS, but the trainer must run on a node of the \
+    ray_address=$(setting ray_kwargs.ray_init.address) ray_address=${ray_address:-${RAY_ADDRESS:-local}}
+    if [[ $ray_address != local ]]; then
+        [[ $ray_address != *://* ]] || die "RAY_ADDRESS is $ray_address, but the trainer must run on a node of the \
 cluster: give the head's HOST:PORT, or 'auto'."
-        role=guest ray_address=$RAY_ADDRESS
+        role=guest
     elif ((${NODE_RANK:-0} >= node_count)); then
         die "NODE_RANK is ${NODE_RANK:-0}, but with NNODES=$node_count it must be from 0 to $((node_count - 1))."
     elif ((node_count == 1)); then
@@ -91,10 +92,7 @@ start_head() {
 
 bring_up_cluster() {
     [[ $role == guest ]] || use_ray_token
-    if [[ $role == alone ]]; then
-        export RAY_ADDRESS=local # or verl would join any Ray that happens to run here
-        return
-    fi
+    [[ $role != alone ]] || return 0
     if [[ $role == head ]] && ! { [[ -n $ray_session ]] && is_running "$ray_session"; }; then
         if [[ -n $ray_session ]]; then end_session "$ray_session"; fi
         start_head
@@ -117,6 +115,8 @@ tell_workers() {
 
 serve_as_worker() {
     local rejoins=0 result
+    checkpoint_dir=$(path_setting trainer.default_local_dir)
+    if [[ $(setting trainer.resume_mode) == auto ]] && is_finished "$(newest_whole_step)"; then return; fi # no head will come
     locate_node
     use_ray_token
     while true; do

@@ -11,8 +11,20 @@ require_knobs() {
     done
 }
 
+# A knob that other recipes have, and this one does not, would otherwise be ignored in silence.
+mention_idle_knobs() {
+    local name
+    for name in TP PP CP EP ETP ULYSSES ROLLOUT_DP MICRO_BATCH_SIZE MAX_TOKENS_PER_DEVICE NPUS_PER_NODE GCUS_PER_NODE; do
+        if [[ -v $name ]] && ! grep -qsE "\\$\{?$name\b" -- "$0"; then
+            say "warning: $name is set, but this launcher has no such knob"
+            unset "$name"
+        fi
+    done
+}
+
 check_knobs() {
     local count='[1-9][0-9]{0,8}'
+    mention_idle_knobs
     require_knobs "$count" 'a whole number above 0' \
         NNODES NPUS_PER_NODE GCUS_PER_NODE TP PP CP EP ETP ULYSSES ROLLOUT_TP ROLLOUT_DP ROLLOUT_N \
         TRAIN_BATCH_SIZE MINI_BATCH_SIZE MICRO_BATCH_SIZE MAX_PROMPT_LENGTH MAX_RESPONSE_LENGTH MAX_TOKENS_PER_DEVICE \

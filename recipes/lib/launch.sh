@@ -4,6 +4,11 @@
 # The knobs have been traced. What follows may hold secrets: Ray's token, and the caller's own overrides.
 { set +x; } 2>/dev/null
 
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
+    echo "verlkit: error: a launcher needs Bash 4.4 or later, and this is $BASH_VERSION." >&2
+    exit 2
+fi
+
 lib_dir=$(dirname -- "${BASH_SOURCE[0]}")
 recipe_name=$(basename -- "$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)")
 source "$lib_dir/messages.sh"

@@ -10,8 +10,13 @@ from pathlib import Path
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path beside `target` that replaces it when the block succeeds."""
     target = target.resolve()  # write through a link rather than over it
-    target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch()
+        scratch.unlink()
+    except OSError as error:
+        raise OSError(f"cannot write {target}: {error.strerror}") from error
     try:
         yield scratch
         if target.exists():

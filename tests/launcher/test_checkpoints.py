@@ -67,6 +67,7 @@ def test_a_finished_run_is_not_started_again(saved):
     result = saved.run("exit 3", TOTAL_TRAINING_STEPS=20)
     assert result.returncode == 0
     assert "already saved" in result.stderr
+    assert saved.run(TOTAL_TRAINING_STEPS=20, NNODES=2, NODE_RANK=1, MASTER_ADDR="localhost").returncode == 0
 
 
 def test_checkpoints_of_another_experiment_are_refused(saved):

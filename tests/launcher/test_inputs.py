@@ -101,6 +101,11 @@ def test_a_callers_secret_is_neither_traced_nor_printed(node):
     assert (node.run_dir / ".ray-token").stat().st_mode & 0o077 == 0
 
 
+def test_a_knob_of_other_recipes_is_not_ignored_in_silence(tmp_path):
+    assert "ULYSSES is set, but" in run(["bash", CISPO], tmp_path, DRY_RUN=1, ULYSSES=2).stderr
+    assert run(["bash", CISPO], tmp_path, DRY_RUN=1, TP=1).stderr == ""
+
+
 def test_slurm_gives_the_cluster_size_unless_the_caller_does(tmp_path):
     slurm = {"SLURM_JOB_NODELIST": "n[1-2]", "SLURM_JOB_NUM_NODES": 2, "MASTER_ADDR": "n1"}
     assert "trainer.nnodes=2" in dry_run(CISPO, tmp_path, **slurm)

@@ -25,6 +25,7 @@ from verlkit.platforms.cpu.node import leave_out_dashboard
 leave_out_dashboard()
 import ray
 ray.init("local", num_cpus=8, num_gpus=1, object_store_memory=10**8, logging_level="error")
+print(ray.get_runtime_context().gcs_address, flush=True)
 for line in sys.stdin:
     print("answer", ray.get(ray.remote(lambda: -int(line)).remote()), flush=True)
 """
@@ -60,16 +61,21 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def unrelated_ray(cluster):
-    """Another Python process, with a Ray cluster of its own, on the head's machine. Yields a test of its health."""
+    """Another Python process, with a Ray cluster of its own, on the head's machine. Yields its health test."""
     command = [*cluster.hosts[0], sys.executable, "-c", UNRELATED_RAY]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment(cluster.folder)}
-    options["env"]["RAY_TMPDIR"] = tempfile.mkdtemp(prefix="ray")
+    options["env"] |= {
+        "RAY_TMPDIR": tempfile.mkdtemp(prefix="ray"),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "t" * 64,
+    }
     with subprocess.Popen(command, **options) as process:
 
         def works():
             print(7, file=process.stdin, flush=True)
             return process.stdout.readline() == "answer -7\n"
 
+        works.address = process.stdout.readline().strip()
         assert works()
         yield works
     shutil.rmtree(options["env"]["RAY_TMPDIR"], ignore_errors=True)
@@ -154,10 +160,10 @@ def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and
     (cluster.folder / "reward.py").write_text(
         "import os\ndef compute_score(**_): return int(os.environ['TASK_QUEUE_ENABLE'])"
     )
-    [server] = [process for process in psutil.Process().children(recursive=True) if process.name() == "gcs_server"]
-    port = server.net_connections()[0].laddr.port
     knobs = {
-        "RAY_ADDRESS": f"127.0.0.1:{port}",
+        "RAY_ADDRESS": unrelated_ray.address,
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "t" * 64,
         "NNODES": 1,
         "TOTAL_TRAINING_STEPS": 1,
         "TP": 1,

@@ -4,21 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
+from verlkit.hydra_text import hydra_value
 from verlkit.job.view import Job
 
 
 def key_of(argument: str) -> str:
     return argument.partition("=")[0].lstrip("+~")
-
-
-def hydra_value(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(hydra_value, value))}]"
-    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z/][\w/.-]*", value, re.ASCII):
-        return QuotedString(value.replace("${", r"\${"), Quote.single).with_quotes()
-    return "null" if value is None else str(value)
 
 
 def _short(key: str) -> str:

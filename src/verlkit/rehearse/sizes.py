@@ -22,7 +22,7 @@ def _shrink_lengths(edits: Edits, materials: Materials) -> int:
     elif not materials.tokenizer:
         prompt *= _BYTES_PER_TOKEN
         edits.force("the miniature's tokens are single bytes", {"data.max_prompt_length": prompt})
-    response = edits.cap(_REASON, "data.max_response_length", 128 if materials.model else 4 if materials.is_toy else 8)
+    response = edits.cap(_REASON, "data.max_response_length", 64 if materials.model else 4 if materials.is_toy else 8)
     lengths = {"prompt_length": prompt, "response_length": response, "max_model_len": prompt + response}
     edits.force(_REASON, {f"{ROLLOUT}.{name}": length for name, length in lengths.items()})
     penalty = {"max_resp_len": response, "overlong_buffer_cfg.len": max(1, response // 4)}

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from verlkit.errors import require_extra
+from verlkit.hydra_text import hydra_value
 from verlkit.job.load import job_from_arguments
 from verlkit.job.view import MODEL, RAY_VARIABLES, Job
 from verlkit.platforms.cpu import node
 from verlkit.platforms.cpu.environment import WORKER_VARIABLES
 from verlkit.platforms.cpu.fork_server import WORKER_COMMAND
-from verlkit.rehearse.edits import hydra_value
 from verlkit.rehearse.handover import SCRIPT_VARIABLES
 from verlkit.rehearse.materials import Materials
 

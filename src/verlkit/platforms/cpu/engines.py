@@ -10,12 +10,14 @@ from verl.workers import engine
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 
 from verlkit.platforms.cpu.attention import ulysses_attention
+from verlkit.platforms.cpu.precision import multiply_in_fp32
 
 logger = logging.getLogger(__name__)
 
 
 class _Fsdp2OnCpu(engine.FSDPEngine):
     def __init__(self, model_config: Any, engine_config: Any, *args: Any, **kwargs: Any) -> None:
+        multiply_in_fp32()
         # FSDP1 refuses `sync_module_states` on a CPU, and verl always asks for it.
         object.__setattr__(engine_config, "strategy", "fsdp2")
         super().__init__(model_config, engine_config, *args, **kwargs)
@@ -69,6 +71,7 @@ if engine.MegatronEngine is not None:
             # These change torch for the whole process, so only a worker that builds Megatron applies them.
             from verlkit.platforms.cpu.megatron import bridge, cuda, layers
 
+            multiply_in_fp32()
             cuda.redirect_to_cpu()
             layers.use_plain_torch()
             bridge.adapt(model_config.hf_config)

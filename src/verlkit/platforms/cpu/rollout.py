@@ -8,8 +8,6 @@ import torch
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.rollout import base, replica
 
-from verlkit.platforms.cpu.server import SamplerServer
-
 
 def _server_name(replica_rank: int) -> str:
     return f"verlkit_sampler_{replica_rank}"
@@ -21,6 +19,8 @@ async def _nothing_to_do(*args: object, **kwargs: object) -> None:
 
 class SamplerReplica(replica.RolloutReplica):
     async def launch_servers(self) -> None:
+        from verlkit.platforms.cpu.server import SamplerServer  # importing that module first imports this one
+
         name = _server_name(self.replica_rank)
         actor_class = ray.remote(SamplerServer).options(name=name, num_cpus=0, max_concurrency=self.max_concurrency)
         server = actor_class.remote(self.config, omega_conf_to_dataclass(self.model_config), self.replica_rank)

@@ -1,6 +1,7 @@
 """The Ray actor that stands in for a vLLM server: tokens in, tokens out."""
 
 import asyncio
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from verl.workers.rollout.replica import TokenOutput
 
 from verlkit.platforms.cpu.sampling import Answer, Sampling, sample
 
+WORTH_THREADS = 256  # the hidden size from which several threads are faster than one
 QUIET_SECONDS = 0.02  # a batch is complete when no request has come for this long
 
 
@@ -29,6 +31,8 @@ class SamplerServer:
         transformers.logging.disable_progress_bar()
         self.config = rollout_config
         self.hf_config = model_config.hf_config
+        if self.hf_config.get_text_config().hidden_size >= WORTH_THREADS:  # the ranks are idle while it samples
+            torch.set_num_threads(len(os.sched_getaffinity(0)))
         self.processor = model_config.processor
         configured = getattr(model_config.generation_config, "eos_token_id", None) or []
         stop_tokens = {model_config.tokenizer.eos_token_id, *torch.tensor(configured).flatten().tolist()}
