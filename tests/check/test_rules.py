@@ -99,6 +99,9 @@ FAULTY = [
 ]
 
 SOUND = [
+    "set -u\nnodes=$(scontrol show hostnames)\nall=($nodes)\nhead=${all[0]}\nTRAIN trainer.nnodes=${#all[@]}",
+    "set -u\nmapfile -t all < <(scontrol show hostnames)\nhead=${all[0]}\nTRAIN",
+    "export NCCL_DEBUG=INFO\nexport -n NCCL_DEBUG\nTRAIN",
     'trap "ray stop" EXIT\nTRAIN',
     "MORE=(trainer.nnodes=1 trainer.test_freq=2)\nTRAIN ${MORE[*]}",
     'M=(trainer.test_freq=2)\nif true; then M=(trainer.nnodes=1); fi\nTRAIN "${M[@]}"',

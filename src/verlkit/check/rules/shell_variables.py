@@ -148,7 +148,7 @@ def unexported_variable(capture: Capture, jobs: Sequence[Job]) -> Iterator[Fault
     for name, step in capture.flow.assignments.items() if capture.trainers else ():
         if name in seen or not _is_for_a_library(name, capture):
             continue
-        if any(re.match(rf"unset .*\b{name}\b", other.command) for other in capture.trace.steps):
+        if any(re.match(rf"(?:unset|export -n) .*\b{name}\b", other.command) for other in capture.trace.steps):
             continue
         if step.command.startswith(f"{name}="):
             message = f"{name} is assigned but not exported, so the trainer never sees it"

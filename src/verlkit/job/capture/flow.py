@@ -15,6 +15,7 @@ from verlkit.job.launch import Origin
 # Bash computes these when they are read, and may not list them.
 SPECIAL = re.compile(r"_|0|BASH\w*|FUNCNAME|PIPESTATUS|S?RANDOM|SECONDS|LINENO|EPOCH\w+|OPT(?:ARG|IND)|REPLY|GROUPS")
 RANK = re.compile(r"(?:\w*_)?(?:RANK|INDEX|ARNOLD_ID|NODE_?ID|PROCID)", re.IGNORECASE)
+FILLS_AN_ARRAY = re.compile(r"(?:IFS=\S* +)?(?:mapfile|readarray|read) [^<]*?(\w+) *<")
 ARITHMETIC = ("arithmetic_expansion", "binary_expression", "unary_expression", "parenthesized_expression")
 
 
@@ -68,7 +69,7 @@ class Flow:
         self._doubts: dict[str, Doubt] = {}
         self._reading: list[tuple[Step, dict[str, Doubt]]] = []
         for step in trace.steps:
-            if "$" in step.command or "=" in step.command:
+            if re.search(r"[$=]|<\(", step.command):
                 self._follow(step)
 
     def doubt_about(self, word: str) -> Doubt | None:
@@ -89,7 +90,10 @@ class Flow:
 
     def _follow(self, step: Step) -> None:
         def is_set(name: str) -> bool:
-            return int(name) <= step.positionals if name.isdecimal() else name in step.variables
+            if name.isdecimal():
+                return int(name) <= step.positionals
+            # An array filled from a stand-in's empty answer looks unset.
+            return name in step.variables or isinstance(self._doubts.get(name), str)
 
         tail = (
             "; do :; done" if step.command.startswith("for ") else " esac" if step.command.startswith("case ") else ""
@@ -114,17 +118,19 @@ class Flow:
                 seen[name] = self._doubts[name]
         if seen:
             self._reading.append((step, seen))
+        if (filled := FILLS_AN_ARRAY.match(step.command)) and (doubt := self._doubtful_output(step.command)):
+            self._doubts[filled[1]] = doubt
         for name, node in assignments.items():
             self.assignments[name] = step
             self._guessed.discard(name)
             doubts = (seen[read] for read in reads(node, is_set) if read in seen)
-            if doubt := next(doubts, None) or self._doubtful_output(text_of(node)):
-                self._doubts[name] = doubt
+            if inherited := next(doubts, None) or self._doubtful_output(text_of(node)):
+                self._doubts[name] = inherited
             elif "+=" not in text_of(node):
                 self._doubts.pop(name, None)
 
     def _doubtful_output(self, text: str) -> str | None:
-        substitution = re.search(r"\$\((?!\()|`", text)
+        substitution = re.search(r"[$<]\((?!\()|`", text)
         words = re.findall(r"[\w.-]+|<(?=[ \w$\"/])", text[substitution.start() :]) if substitution else []
         # One Python snippet may fail while another only does arithmetic.
         only_computes = re.search(r" -c |<<", text) and not re.search(r"import|open\(", text)
