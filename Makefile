@@ -49,4 +49,4 @@ rehearsals: setup .venv-vision/.ready
 	$(MAKE) results
 
 lock:
-	bash scripts/lock.sh "$(PYTHON)" > requirements/cpu.txt.new && mv requirements/cpu.txt.new requirements/cpu.txt
+	bash scripts/lock.sh "$(BIN)/python" > requirements/cpu.txt.new && mv requirements/cpu.txt.new requirements/cpu.txt

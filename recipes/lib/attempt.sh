@@ -72,7 +72,11 @@ run_trainer() {
     # Told to keep one, verl removes the old checkpoint before the new one is whole. The launcher keeps one instead.
     if [[ $keep == 1 ]]; then extra+=(trainer.max_actor_ckpt_to_keep=2); fi
     if [[ $(setting trainer.max_critic_ckpt_to_keep) == 1 ]]; then extra+=(trainer.max_critic_ckpt_to_keep=2); fi
-    PYTHONUNBUFFERED=1 start_session "${trainer[@]}" "${arguments[@]}" "${extra[@]}" </dev/null >>"$attempt_log" 2>&1
+    # Hydra takes its overrides in one piece, so these go ahead of a flag such as --cfg that follows them.
+    local end=1
+    while ((end < ${#arguments[@]})) && [[ ${arguments[end]} != -* || ${arguments[end - 1]} != [!-]*=* ]]; do ((++end)); done
+    PYTHONUNBUFFERED=1 start_session "${trainer[@]}" "${arguments[@]:0:end}" "${extra[@]}" "${arguments[@]:end}" \
+        </dev/null >>"$attempt_log" 2>&1
     trainer_session=$started
     watch_trainer "$keep"
     wait "$trainer_session" 2>/dev/null || attempt_status=$?

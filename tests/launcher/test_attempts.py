@@ -25,6 +25,11 @@ def test_each_attempt_has_a_log_and_a_record_and_the_trainers_status(node):
     assert (node.run_dir / "received.txt").read_text().startswith((record / "arguments.txt").read_text())
 
 
+def test_a_hydra_flag_stays_after_every_override(node):
+    node.run("", "--cfg", "job")
+    assert (node.run_dir / "received.txt").read_text().endswith("=2\n--cfg\njob\n")
+
+
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [
