@@ -8,10 +8,15 @@ from typing import Any
 import hydra
 import torch
 import transfer_queue
+from tensordict import TensorDict
 from torch.nested._internal.nested_tensor import NestedTensor
 from verl.trainer.ppo.v1 import agent_loop_tq
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
+from verl.utils import seqlen_balancing
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
+from verl.workers.rollout.llm_server import LLMServerClient
+
+from verlkit.platforms.base import do_nothing
 
 POLL_SECONDS = 0.05  # verl looks for finished rollouts every 2 s, and no config key changes that
 GATHER_SECONDS = 0.05
@@ -75,6 +80,35 @@ def _instantiate_directly(config: Any, *args: Any, **kwargs: Any) -> Any:
     return _instantiate(config, *args, **kwargs)
 
 
+_acquire_server = LLMServerClient._acquire_server
+
+
+async def _same_server(client: Any, request_id: str, **details: Any) -> Any:
+    """The load balancer is two more Ray calls for every sample, and a rehearsal has one sampler to choose from."""
+    if "only_server" not in vars(client):
+        client.only_server = asyncio.ensure_future(_acquire_server(client, request_id, **details))
+    return await client.only_server
+
+
+_move = TensorDict.to
+
+
+def _stay(batch: Any, *args: Any, **kwargs: Any) -> Any:
+    """Moving a batch from the CPU to the CPU rebuilds each of its non-tensor cells."""
+    return batch if args == ("cpu",) and not kwargs else _move(batch, *args, **kwargs)
+
+
+_partition = seqlen_balancing.karmarkar_karp
+
+
+def _partition_unless_one(seqlen_list: list[int], k_partitions: int, equal_size: bool) -> Any:
+    whole = [list(range(len(seqlen_list)))]
+    return whole if k_partitions == 1 else _partition(seqlen_list, k_partitions, equal_size)
+
+
+LLMServerClient._acquire_server, LLMServerClient._release_server = _same_server, do_nothing
+TensorDict.to = _stay
+seqlen_balancing.karmarkar_karp = _partition_unless_one
 ReplayBuffer.__init__ = partialmethod(ReplayBuffer.__init__, poll_interval=POLL_SECONDS)
 NestedTensor.__getitem__, NestedTensor.unbind = _row, _rows
 agent_loop_tq.tq, agent_loop_tq.list_of_dict_to_tensordict = _GatheredPuts(), list
