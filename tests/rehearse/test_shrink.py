@@ -47,7 +47,7 @@ def test_every_recipe_shrinks_to_a_valid_job_of_the_same_algorithm_and_says_each
 
 @settings(max_examples=40)
 @given(
-    model=st.sampled_from(["Qwen3-8B", "Qwen3-30B-A3B"]),
+    model=st.sampled_from(["Qwen3-8B", "Qwen3-30B-A3B", "/models/unheard-of"]),
     sizes=st.tuples(*[st.sampled_from([1, 2, 4])] * 4),
     batches=st.tuples(st.sampled_from([1, 3, 8]), st.sampled_from([2, 6, 64]), st.sampled_from([1, 2, 5, 16])),
     dynamic=st.booleans(),

@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-_WHEN_UNKNOWN: dict[str, Any] = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "vocab_size": 256}
+_WHEN_UNKNOWN: dict[str, Any] = {
+    "model_type": "qwen2",
+    "architectures": ["Qwen2ForCausalLM"],
+    "vocab_size": 256,
+    "max_position_embeddings": 32768,
+}
 _HIDDEN_SIZE = 64
 # Every size divides by 2, the most that a rehearsal gives any parallel axis.
 _TEXT_SIZES: dict[str, Any] = {

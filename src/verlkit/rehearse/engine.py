@@ -12,7 +12,7 @@ from verlkit.job.launch import Argument
 from verlkit.job.layout import training_reasons
 from verlkit.job.load import job_from_launch
 from verlkit.job.view import MODEL, FsdpLayout, Job, MegatronLayout, Role
-from verlkit.rehearse.edits import Edits
+from verlkit.rehearse.edits import Edits, key_of
 from verlkit.specs.models import ModelShape
 
 MOST_RANKS = 4
@@ -46,7 +46,7 @@ def switch_to_fsdp(edits: Edits, reason: str) -> None:
     assert composition
     for override in composition.overrides:
         if override.refusal:  # a key that only the other engine's tree has
-            edits.drop(reason, f"^{re.escape(override.argument.text.partition('=')[0].lstrip('+'))}$")
+            edits.drop(reason, f"^{re.escape(key_of(override.argument.text))}$")
     edits.job = recompose()
     if not isinstance(edits.job.actor.layout, FsdpLayout):
         raise VerlkitError(f"{reason}, but this launcher's own config file fixes another engine")
@@ -72,13 +72,10 @@ def _shrink_megatron(edits: Edits, role: Role, small: MegatronLayout) -> None:
         f"{section}.{MEGATRON_KEYS[axis]}": getattr(small, axis) for axis in ("tp", "pp", "cp", "ep", "etp", "vpp")
     }
     edits.force(_LAYOUT, sizes)
-    edits.drop(
-        "needs an accelerator, or the real number of layers",
-        rf"{section}\.{TRANSFORMER}\.(?!{_PORTABLE_TRANSFORMER_KEYS})",
+    unportable = (
+        rf"{section}\.{TRANSFORMER}\.(?!{_PORTABLE_TRANSFORMER_KEYS})|{role.section}\.optim\.override_optimizer"
     )
-    edits.drop(
-        "needs an accelerator, or the real number of layers", rf"{role.section}\.optim\.override_optimizer_config"
-    )
+    edits.drop("needs an accelerator, or the real number of layers", unportable)
     edits.switch_off(_LAYOUT, {f"{section}.{TRANSFORMER}.recompute_num_layers": 1} if role.update else {})
     edits.force("Megatron-Bridge needs Transformer Engine, so mbridge stands in", {f"{section}.vanilla_mbridge": True})
     edits.switch_off(

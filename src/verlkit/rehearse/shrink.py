@@ -71,8 +71,7 @@ class Rehearsal:
 def _use_materials(edits: Edits, materials: Materials) -> None:
     job = edits.job
     for role in job.roles:
-        paths: dict[str, object] = {f"{role.model_section}.path": materials.model_folder}
-        edits.force("model", paths)
+        edits.force("model", {f"{role.model_section}.path": materials.model_folder})
         elsewhere = ["hf_config_path", "lora_adapter_path"] + ["tokenizer_path"] * (not materials.model)
         edits.switch_off("model", {f"{role.model_section}.{name}": None for name in elsewhere})
     edits.force("data", {f"data.{split}_files": materials.data_files(split) for split in ("train", "val")})

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from verlkit.errors import require_extra
+from verlkit.errors import InputError, require_extra
 from verlkit.hydra_text import hydra_value
 from verlkit.job.load import job_from_arguments
 from verlkit.job.view import MODEL, RAY_VARIABLES, Job
@@ -28,10 +28,18 @@ def require_packages(materials: Materials) -> None:
 
 
 def _make(materials: Materials, job: Job) -> None:
+    from verl.utils import hf_processor
+
     from verlkit.rehearse import miniature, toy_data
 
+    trusted = job.config.get(f"{MODEL}.trust_remote_code", False)
     if not materials.model:
-        miniature.write_miniature(materials, job.config.get(f"{MODEL}.trust_remote_code", False))
+        miniature.write_miniature(materials, trusted)
+    if has_vision(materials) and hf_processor(materials.model_folder, trust_remote_code=trusted) is None:
+        raise InputError(
+            f"verl finds no image processor in {materials.tokenizer}, and would only warn of it. "
+            "Add the model's preprocessor_config.json and video_preprocessor_config.json."
+        )
     columns = {name: job.config.get(f"data.{name}") for name in ("prompt_key", "reward_fn_key", "image_key")}
     for split in ("train", "val"):
         targets = materials.data_files(split)
