@@ -37,8 +37,10 @@ prepare_rehearsal() {
 
 # verl prints its whole config, and some hundred figures a step. They stay in the log; the terminal gets the gist.
 show_gist() {
+    local number='([-0-9.a-z+]+)'
     sed -unE -e 's/\x1b\[[0-9;]*m//g' -e '/^verlkit/p' -e 's/^\(.*(verlkit: )/\1/p' \
-        -e 's|.*(step:[0-9]+) - .*(critic/rewards/mean:)(np.float[0-9]*\()?([-0-9.a-z]{1,5}).*(timing_s/step:)(np.float[0-9]*\()?([0-9]+\.?[0-9]?).*|\1 - \2\4 - \5\7|p'
+        -e '/step:[0-9]+ - /!d' -e 's/np\.float[0-9]+\(//g' -e 's/(\.[0-9]{3})[0-9]+/\1/g' \
+        -e "s|.*(step:[0-9]+ - ).*(critic/rewards/mean:)$number.*( - timing_s/step:)$number.*|\1\2\3\4\5|p"
 }
 
 # verl carries on when a rollout or a reward fails for some prompts. A rehearsal is there to show that.

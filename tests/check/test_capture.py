@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from verlkit.errors import VerlkitError
-from verlkit.job.load import job_from_script, launch_from_script
+from verlkit.job.load import job_from_launch, launch_from_script
 from verlkit.specs.devices import find_device
 
 LAUNCHERS = Path(__file__).with_name("corpus") / "launchers"
@@ -105,11 +105,16 @@ def test_a_submitted_job_gets_its_runtime_environment_and_no_exports(launcher):
 
 
 def test_probes_answer_for_the_target_and_their_values_are_unknown():
-    job = job_from_script(LAUNCHERS / "probes.sh")
+    job = job_from_launch(launch_from_script(LAUNCHERS / "probes.sh"))
     assert (job.config.get("trainer.device"), job.batches.sequence_length) == ("npu", 3072)
     assert "trainer.n_gpus_per_node" in job.config.unknown
     assert "data.max_response_length" not in job.config.unknown
-    assert job_from_script(LAUNCHERS / "probes.sh", device=find_device("H100")).config.get("trainer.device") == "gpu"
+    assert (
+        job_from_launch(launch_from_script(LAUNCHERS / "probes.sh", device=find_device("H100"))).config.get(
+            "trainer.device"
+        )
+        == "gpu"
+    )
 
 
 def test_a_script_runs_from_where_its_sourced_file_is(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.enflame.support import RECIPE, STAND_IN, clean_environment
 from tests.support.network import loopback_only
-from verlkit.job.load import job_from_script
+from verlkit.job.load import job_from_launch, launch_from_script
 from verlkit.platforms.enflame.cards import device_index
 
 VISIBLE = "TOPS_VISIBLE_DEVICES"
@@ -19,7 +19,7 @@ VISIBLE = "TOPS_VISIBLE_DEVICES"
 @pytest.fixture(scope="module")
 def reports():
     """Stock Ray, which gets its count of cards from the recipe's environment, and a stand-in torch_gcu."""
-    recipe = job_from_script(RECIPE, {VISIBLE: "4,5,6,7"}).worker_variables
+    recipe = job_from_launch(launch_from_script(RECIPE, {VISIBLE: "4,5,6,7"})).worker_variables
     upper_half = {VISIBLE: recipe[VISIBLE], f"RAY_EXPERIMENTAL_NOSET_{VISIBLE}": "1"}
     groups = {
         "verl alone": {"without_plugin": True, "variables": upper_half},

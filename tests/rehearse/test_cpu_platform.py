@@ -85,3 +85,21 @@ def test_a_sample_of_the_data_holds_the_rarest_source(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"data_source": ["usual"] * 5000 + ["rare"]}), tmp_path / "all.parquet")
     write_sample(str(tmp_path / "all.parquet"), str(tmp_path / "few.parquet"), "train", "data_source")
     assert pyarrow.parquet.read_table(tmp_path / "few.parquet")["data_source"].to_pylist() == ["usual"] * 64 + ["rare"]
+
+
+def test_a_miniature_takes_the_users_tokenizer_and_chat_template_as_they_are(tmp_path):
+    import transformers
+
+    from verlkit.rehearse.materials import Materials
+    from verlkit.rehearse.miniature import write_miniature
+    from verlkit.specs.model_configs import builtin_config
+
+    words = {word: number for number, word in enumerate(["<end>", "a", "b", "c", "d"])}
+    own = transformers.Qwen2Tokenizer(vocab=words, merges=[], eos_token="<end>", unk_token="<end>", pad_token="<end>")
+    own.chat_template = "{{ broken"
+    own.save_pretrained(tmp_path / "own")
+    materials = Materials(str(tmp_path), None, builtin_config("Qwen3-30B-A3B"), str(tmp_path / "own"), None)
+    write_miniature(materials, trust_remote_code=False)
+    assert transformers.AutoTokenizer.from_pretrained(materials.model_folder).chat_template == "{{ broken"
+    config = transformers.AutoConfig.from_pretrained(materials.model_folder)
+    assert (config.model_type, config.num_experts, config.vocab_size, config.eos_token_id) == ("qwen3_moe", 4, 6, 0)

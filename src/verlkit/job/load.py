@@ -64,16 +64,3 @@ def launch_from_script(
     if not captured.launches:
         raise VerlkitError(f"{path}: {captured.why_no_launch}")
     return captured.launches[0]
-
-
-def job_from_script(
-    path: Path,
-    variables: Mapping[str, str] | None = None,
-    arguments: Sequence[str] = (),
-    verl: Verl | None = None,
-    device: Device | None = None,
-    *,
-    strict: bool = True,
-) -> Job:
-    """Keys whose value depends on the cluster are in `job.config.unknown`."""
-    return job_from_launch(launch_from_script(path, variables, arguments, device), verl, strict=strict)
