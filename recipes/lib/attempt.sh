@@ -48,6 +48,7 @@ watch_trainer() {
     local keep=$1 pruned_at='' last_step=0 step progress_at=$SECONDS looked_at=$SECONDS
     while is_running "$trainer_session"; do
         { sleep 0.25; } 2>/dev/null # or bash reports a killed trainer by its command line
+        if node_is_lost; then signal_session "$trainer_session" 0 2>/dev/null; fi
         ((SECONDS - looked_at >= (STALL_SECONDS < 100 ? 1 : 10))) || continue
         looked_at=$SECONDS
         if [[ $(tracked_step) != "$pruned_at" ]]; then
@@ -101,10 +102,11 @@ attempt() {
 end_attempt() {
     [[ -n $attempt_log ]] || return 0
     if [[ -n $trainer_session ]]; then end_session "$trainer_session"; fi
+    if [[ -n $node_watch ]]; then end_session "$node_watch"; fi
     # On a line of its own, also after a progress bar.
     if [[ -n $(tail -c 1 -- "$attempt_log") ]]; then echo >>"$attempt_log"; fi
     echo "verlkit exit: status=$1" >>"$attempt_log" || true
-    last_log=$attempt_log attempt_log='' trainer_session=''
+    last_log=$attempt_log attempt_log='' trainer_session='' node_watch=''
     end_session "$log_keeper"
     wait "$log_keeper" "$log_follower" 2>/dev/null || true
 }
@@ -112,7 +114,10 @@ end_attempt() {
 # Explains the failure, and succeeds if it was one that a restart can get past.
 restart_can_help() {
     if has_verlkit; then
-        "$PYTHON" -m verlkit explain --restartable "$last_log" >&2
+        "$PYTHON" -m verlkit explain --restartable "$last_log" >&2 && return
+        # A lost node sets off errors of every kind. Only one that is known to recur speaks against a restart.
+        ((MAX_RESTARTS > 0)) && attempt_lost_a_node && say "a node was lost during that attempt" &&
+            [[ $("$PYTHON" -m verlkit explain --format json "$last_log") != *'"restart_helps": false'* ]]
     else
         say "the trainer failed; see $last_log. Telling why, and so MAX_RESTARTS, needs verlkit installed."
         return 1

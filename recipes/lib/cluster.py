@@ -154,6 +154,31 @@ def gather(address: str, head: str, seconds: str, resource: str, node_count: str
     print(f"verlkit: all {len(nodes)} nodes have joined, and see the same RUN_DIR, model and data")
 
 
+def await_loss(address: str, resource: str) -> None:
+    """Returns once a node with devices is lost. If it held verl's rollout workers, the trainer would wait for ever."""
+    import ray
+
+    def living() -> dict[str, Any]:
+        return {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and resource in node["Resources"]}
+
+    ray.init(address, log_to_driver=False, logging_level="error")
+    at_start = living()
+    while not (lost := at_start.keys() - living().keys()):
+        time.sleep(2)
+    print(f"\nverlkit: {name_of(at_start[min(lost)])} has been marked dead because it stopped answering", flush=True)
+
+
+def roll_call(address: str, since: str) -> None:
+    """Exits with 0 if a node has died since a Unix time, or does not answer now."""
+    import ray
+    from ray._raylet import GcsClient
+
+    ray.init(address, log_to_driver=False, logging_level="error")
+    silent = look_from_each([node for node in ray.nodes() if node["Alive"]], ()) is None
+    ends = [node.end_time_ms / 1000 for node in GcsClient(address=address).get_all_node_info().values()]
+    sys.exit(0 if silent or max(ends) > int(since) else 1)
+
+
 def announce(address: str, status: str) -> None:
     """Leaves the job's result for the workers, and gives them time to read it before the head stops."""
     from ray._raylet import GcsClient
@@ -186,6 +211,7 @@ def follow(address: str, ray_process: str, result_file: str) -> None:
 if __name__ == "__main__":
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     steps: dict[str, Callable[..., None]] = {
-        step.__name__.replace("_", "-"): step for step in (locate, run_ray, await_head, gather, announce, follow)
+        step.__name__.replace("_", "-"): step
+        for step in (locate, run_ray, await_head, gather, await_loss, roll_call, announce, follow)
     }
     steps[sys.argv[1]](*sys.argv[2:])

@@ -3,6 +3,7 @@
 
 role=
 ray_session=
+node_watch=
 ray_address=
 
 take_cluster_from_slurm() {
@@ -105,6 +106,19 @@ bring_up_cluster() {
     say "waiting up to $JOIN_SECONDS s for $node_count x $devices_per_node devices at $ray_address"
     cluster_tool gather "$ray_address" "${ray_session:-$$}" "$JOIN_SECONDS" "$ray_resource" "$node_count" \
         "$devices_per_node" "${paths[@]}" >>"$attempt_log" 2>&1 || exit 1
+    # Only in our own cluster is every node the job's.
+    if [[ $role == head ]]; then
+        start_session "$PYTHON" - await-loss "$ray_address" "$ray_resource" <<<"$cluster_py" >>"$attempt_log" 2>&1
+        node_watch=$started gathered_at=$(date +%s)
+    fi
+}
+
+attempt_lost_a_node() {
+    [[ $role == head ]] && is_running "$ray_session" && cluster_tool roll-call "$ray_address" "$gathered_at" &>/dev/null
+}
+
+node_is_lost() {
+    [[ -n $node_watch ]] && ! is_running "$node_watch" && wait "$node_watch"
 }
 
 tell_workers() {

@@ -133,11 +133,25 @@ def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and
 
 def test_every_node_exits_with_the_trainers_status_and_no_job_or_client_server_is_open(cluster, npus):
     npus["STAND_IN_TRAINER"] = 'ss -ltn >"$RUN_DIR/ports"; exit 7'
-    head, worker = cluster.launch(0, **npus), cluster.launch(1, **npus)
+    head, worker = cluster.launch(0, MAX_RESTARTS=1, **npus), cluster.launch(1, **npus)
     assert (head.wait(200), worker.wait(60)) == (7, 7)
+    assert len(logs(cluster.run_dir)) == 1  # no node was lost
     ports = set(re.findall(r":(\d+) ", (cluster.run_dir / "ports").read_text()))
     assert "6766" in ports
     assert not ports & {"8265", "10001"}
+
+
+def test_a_trainer_that_hangs_after_a_lost_node_is_ended_and_restarted(cluster, npus):
+    npus |= {
+        "STAND_IN_TRAINER": '[[ -e "$checkpoints/global_step_1" ]] || { save 1; sleep 8; echo hung; echo "ValueError: of no known kind"; sleep 900; }'
+    }
+    head, worker = cluster.launch(0, MAX_RESTARTS=1, **npus), cluster.launch(1, **npus)
+    cluster.wait_for_log("hung", head)
+    worker.kill()
+    worker.wait()
+    worker = cluster.launch(1, **npus)
+    assert (head.wait(200), worker.wait(60)) == (0, 0), cluster.shown(0)
+    assert f"node 1 ({HOST_ADDRESSES[1]}) has been marked dead" in logs(cluster.run_dir)[0]
 
 
 def test_a_worker_without_a_head_gives_up_at_the_deadline(cluster, npus):
