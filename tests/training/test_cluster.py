@@ -142,9 +142,8 @@ def test_every_node_exits_with_the_trainers_status_and_no_job_or_client_server_i
 
 
 def test_a_trainer_that_hangs_after_a_lost_node_is_ended_and_restarted(cluster, npus):
-    npus |= {
-        "STAND_IN_TRAINER": '[[ -e "$checkpoints/global_step_1" ]] || { save 1; sleep 8; echo hung; echo "ValueError: of no known kind"; sleep 900; }'
-    }
+    hang = 'save 1; sleep 8; echo hung; echo "ValueError: of no known kind"; sleep 900'
+    npus["STAND_IN_TRAINER"] = f'[[ -e "$checkpoints/global_step_1" ]] || {{ {hang}; }}'
     head, worker = cluster.launch(0, MAX_RESTARTS=1, **npus), cluster.launch(1, **npus)
     cluster.wait_for_log("hung", head)
     worker.kill()
