@@ -121,8 +121,13 @@ def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and
     npus["STAND_IN_TRAINER"] = 'echo "training through $HCCL_SOCKET_IFNAME"; sleep 500'
     worker, head = cluster.launch(1, **npus), cluster.launch(0, **npus)
     cluster.wait_for_log("training through cable0", head)
-    without_token = f"import ray._raylet as r; r.GcsClient(address='{HOST_ADDRESSES[0]}:6766').internal_kv_keys(b'')"
-    stranger = run([*cluster.hosts[1], sys.executable, "-c", without_token], cluster.folder)
+    connect = f"import ray._raylet as r; r.GcsClient(address='{HOST_ADDRESSES[0]}:6766').internal_kv_keys(b'')"
+    stranger = run(
+        [*cluster.hosts[1], sys.executable, "-c", connect],
+        cluster.folder,
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN="a guess",
+    )
     assert "AuthenticationError" in stranger.stderr
     started = [process for launcher in (head, worker) for process in descendants(launcher)]
     os.killpg(head.pid, signal.SIGINT)
