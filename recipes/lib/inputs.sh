@@ -15,7 +15,7 @@ require_knobs() {
 mention_idle_knobs() {
     local name
     for name in TP PP CP EP ETP ULYSSES ROLLOUT_DP MICRO_BATCH_SIZE MAX_TOKENS_PER_DEVICE NPUS_PER_NODE GCUS_PER_NODE; do
-        if [[ -v $name ]] && ! grep -qsE "\\$\{?$name\b" -- "$0"; then
+        if [[ -v $name && ${!name@a} == *x* ]] && ! grep -qsE "\\$\{?$name\b" -- "$0"; then
             say "warning: $name is set, but this launcher has no such knob"
             unset "$name"
         fi
