@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Launch mechanics. A recipe sets its knobs, sources this file, builds its arguments and calls `launch`.
+# A recipe sets its knobs, sources this file, builds its arguments and calls `launch`.
+# The rest of a launch is the Python package verlkit.launch, which needs only what verl installs.
 
-# The knobs have been traced. What follows may hold secrets: Ray's token, and the caller's own overrides.
+# The knobs have been traced. What follows may hold secrets: the caller's own overrides.
 { set +x; } 2>/dev/null
 
 if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
@@ -11,93 +12,54 @@ fi
 
 lib_dir=$(dirname -- "${BASH_SOURCE[0]}")
 recipe_name=$(basename -- "$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)")
-source "$lib_dir/messages.sh"
-source "$lib_dir/arguments.sh"
-source "$lib_dir/inputs.sh"
-source "$lib_dir/processes.sh"
-source "$lib_dir/checkpoints.sh"
-source "$lib_dir/rehearsal.sh"
-source "$lib_dir/cluster.sh"
-source "$lib_dir/attempt.sh"
+source "$lib_dir/quoting.sh"
+source "$lib_dir/knobs.sh"
 source "$lib_dir/enflame.sh"
-cluster_py=$(<"$lib_dir/cluster.py")
 
 PYTHON=${PYTHON:-python3}
-MAX_RESTARTS=${MAX_RESTARTS:-0}
-STALL_SECONDS=${STALL_SECONDS:-3600}
-JOIN_SECONDS=${JOIN_SECONDS:-900}
-RAY_PORT=${RAY_PORT:-6766}
-caller_argument_count=$#
-
-take_cluster_from_slurm
-check_knobs
-choose_platform
 RUN_DIR=$(absolute "${RUN_DIR:-runs/$recipe_name$(is_rehearsal && echo -cpu)}")
+caller_argument_count=$#
+worker_arguments=()
+
+# worker_env NAME=VALUE...: for this shell and, as strings, for Ray's workers. The caller's own value wins.
+worker_env() {
+    local pair name
+    for pair in "$@"; do
+        name=${pair%%=*}
+        export "$name=${!name:-${pair#*=}}"
+        worker_arguments+=("+ray_kwargs.ray_init.runtime_env.env_vars.$name=$(hydra_text "${!name}")")
+    done
+}
 
 launch() {
-    arguments=("${worker_arguments[@]}" "$@")
+    local arguments=("${worker_arguments[@]}" "$@")
     if [[ -n ${VERLKIT_CAPTURE:-} ]]; then # `verlkit check` is watching, and wants only the call
         "$PYTHON" -m verl.trainer.main_ppo "${arguments[@]}"
-        return
-    fi
-    if is_on "${DRY_RUN:-0}"; then
-        if is_rehearsal; then shrink_arguments; fi
+    elif is_on "${DRY_RUN:-0}" && ! is_rehearsal; then # a rehearsal's arguments are known only once they are shrunk
         printf '%s\n' "${arguments[@]}"
-        return
-    fi
-
-    check_inputs
-    describe_experiment
-    trainer=("$PYTHON" -m verl.trainer.main_ppo)
-    ray=("$PYTHON" - run-ray)
-    if is_rehearsal; then prepare_rehearsal; else preflight --preflight; fi
-    find_role
-
-    trap finish EXIT
-    trap 'exit 129' HUP
-    trap 'exit 130' INT
-    trap 'exit 143' TERM
-    if [[ $role == worker ]]; then serve_as_worker; else train; fi
-}
-
-preflight() {
-    is_on "${PREFLIGHT:-1}" || return 0
-    if ! has_verlkit; then
-        say "preflight skipped: verlkit is not installed for $PYTHON"
-        return
-    fi
-    local target=() folder
-    folder=$(dirname -- "$0")
-    if [[ $PLATFORM != "${DEVICES%% *}" || ! -f $folder/recipe.toml ]]; then
-        case $PLATFORM in
-        cuda) target=(--device H100 --stack cuda-0.9.1) ;;
-        gcu) target=(--device S60 --stack enflame-0.9.1) ;;
-        esac
     else
-        target=(--recipe "$folder")
+        hand_over "${arguments[@]}"
     fi
-    "$PYTHON" -m verlkit check "$@" "${target[@]}" -- "${arguments[@]}" >&2 ||
-        die "preflight failed, so nothing was started. Mend the above, or skip preflight with PREFLIGHT=0." $?
 }
 
-train() {
-    local restarts=0
-    lock_run_dir
-    check_checkpoint_owner
-    while true; do
-        attempt
-        if ((attempt_status == 0)) || ! restart_can_help || ((restarts >= MAX_RESTARTS)); then break; fi
-        say "restart $((++restarts)) of $MAX_RESTARTS"
-        # A run that began elsewhere goes on from its own checkpoints once it has one.
-        if (($(newest_whole_step) > start_step)); then arguments+=(trainer.resume_mode=auto); fi
+# Becomes verlkit.launch: the one that came with this file, else the installed one.
+hand_over() {
+    local folder package_parent='' name settings=()
+    command -v "$PYTHON" >/dev/null || die "$PYTHON was not found. Set PYTHON to the interpreter that has verl." 2
+    for folder in "$lib_dir" "$lib_dir/../../src" "$lib_dir/../../.."; do # a copy, a clone, a wheel
+        if [[ -f $folder/verlkit/launch/__main__.py ]]; then package_parent=${package_parent:-$(absolute "$folder")}; fi
     done
-    exit "$attempt_status"
-}
+    [[ -n $package_parent ]] || "$PYTHON" -c 'import verlkit.launch' 2>/dev/null ||
+        die "$lib_dir has lost its Python half, and $PYTHON has no verlkit. Make a whole copy: verlkit new RECIPE DIR" 2
 
-finish() {
-    local status=$?
-    trap '' HUP INT TERM
-    end_attempt "$status"
-    tell_workers "$status"
-    end_all_sessions
+    # As words, since a knob that the launcher itself sets is not in the environment.
+    settings=("script=$0" "recipe=${copy_of:-$recipe_name}" "own_overrides=$caller_argument_count")
+    for name in PYTHON RUN_DIR DEVICE DEVICES DRY_RUN PREFLIGHT ALLOW_CHANGES MAX_RESTARTS MAX_LOST_SHARE \
+        STALL_SECONDS JOIN_SECONDS NODE_RANK MASTER_ADDR RAY_PORT RAY_ADDRESS; do
+        if [[ -v $name ]]; then settings+=("$name=${!name}"); fi
+    done
+    # Not through PYTHONPATH, where a copy would hide the installed verlkit from the trainer.
+    local start='import sys; sys.path.insert(0, sys.argv.pop(1)); import verlkit; del sys.path[0]
+from verlkit.launch.__main__ import main; main()'
+    exec "$PYTHON" -c "$start" "$package_parent" "${settings[@]}" -- "$@"
 }

@@ -1,33 +1,41 @@
-"""A recipe and the launch mechanics as one file."""
+"""A copy of a recipe that runs anywhere: its short run.sh, and the launch mechanics in a folder beside it."""
 
 import re
 import shlex
+from pathlib import Path
 
 from verlkit.catalogue import Recipe, recipes_root
 from verlkit.errors import VerlkitError
 
-_DIVIDER = "# Launch mechanics, copied from verlkit. The experiment is all above this line."
-_SOURCES_LIBRARY = re.compile(r"^(# shellcheck source=.*\n)?source .*/lib/launch\.sh.*$", re.MULTILINE)
+MECHANICS_FOLDER = "verlkit_lib"
+
+# What verlkit.launch imports from the rest of the package.
+_SHARED_MODULES = ("__init__.py", "errors.py", "files.py", "hydra_text.py", "secret_names.py")
+_SOURCES_LIBRARY = re.compile(r"^(?:# shellcheck source=.*\n)?source .*lib/launch\.sh.*$", re.MULTILINE)
 
 
-def _library(recipe_name: str) -> str:
-    folder = recipes_root() / "lib"
-    text = (folder / "launch.sh").read_text()
-    for pattern, replace in {
-        r"^lib_dir=.*\n": lambda _: "",
-        r"^recipe_name=.*$": lambda _: f"recipe_name={shlex.quote(recipe_name)}",
-        r'^source "\$lib_dir/(.+)"$': lambda line: (folder / line[1]).read_text(),
-        r'^(\w+)=\$\(<"\$lib_dir/(.+)"\)$': lambda line: f"{line[1]}={shlex.quote((folder / line[2]).read_text())}",
-        r"^# shellcheck .*\n": lambda _: "",
-    }.items():
-        text = re.sub(pattern, replace, text, flags=re.MULTILINE)
-    return text
-
-
-def standalone_launcher(recipe: Recipe) -> str:
-    """The mechanics go last, so that the file still opens on the settings that people edit."""
-    load = f"""set +x && eval "$(sed '1,/^{_DIVIDER.partition(",")[0]}/d' -- "$0")" # from the end of this file"""
-    experiment, found = _SOURCES_LIBRARY.subn(lambda _: load, recipe.launcher.read_text())
+def _launcher(recipe: Recipe) -> str:
+    text = recipe.launcher.read_text(encoding="utf-8")
+    lines = [
+        f"# shellcheck source={MECHANICS_FOLDER}/launch.sh",
+        f'source "$(dirname -- "$0")/{MECHANICS_FOLDER}/launch.sh" || '
+        f'{{ echo "This file needs the folder {MECHANICS_FOLDER} beside it." >&2 && exit 2; }}',
+    ]
+    if not re.search(r"^copy_of=", text, re.MULTILINE):  # a copy of a copy has it
+        lines.insert(0, f"copy_of={shlex.quote(recipe.name)} # the recipe that the logs name, for `verlkit publish`")
+    launcher, found = _SOURCES_LIBRARY.subn(lambda _: "\n".join(lines), text)
     if not found:
-        raise VerlkitError(f"{recipe.launcher} does not source recipes/lib, so it stands alone already")
-    return f"{experiment}exit\n\n{_DIVIDER}\n{_library(recipe.name)}"
+        raise VerlkitError(f"{recipe.launcher} does not source the launch mechanics, so it stands alone already")
+    return launcher
+
+
+def files_of_copy(recipe: Recipe) -> dict[Path, bytes]:
+    """By their path in the copy. run.sh comes last, so that it is never there without what it needs."""
+    package = Path(__file__).parent
+    mechanics = Path(MECHANICS_FOLDER)
+    files = {mechanics / script.name: script.read_bytes() for script in (recipes_root() / "lib").glob("*.sh")}
+    for module in (*(package / name for name in _SHARED_MODULES), *(package / "launch").rglob("*.py")):
+        files[mechanics / package.name / module.relative_to(package)] = module.read_bytes()
+    files[Path("recipe.toml")] = (recipe.folder / "recipe.toml").read_bytes()  # tells `check` the hardware
+    files[Path("run.sh")] = _launcher(recipe).encode()
+    return files

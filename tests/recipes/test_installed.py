@@ -52,4 +52,4 @@ def test_from_a_wheel_a_new_launcher_trains(tmp_path):
     script = "verlkit new qwen2.5-0.5b-cispo x && DEVICE=cpu bash x/run.sh"
     result = run(loopback_only("bash", "-c", script), tmp_path, PATH=f"{tools}:/usr/bin:/usr/sbin", PYTHON="")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert list(metric(logs(tmp_path / "runs/qwen2.5-0.5b-cispo-cpu")[0], "critic/rewards/mean")) == [1, 2, 3]
+    assert list(metric(logs(tmp_path / "runs/x-cpu")[0], "critic/rewards/mean")) == [1, 2, 3]

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
-from tests.support.launching import CISPO, ROOT, dry_run, metric, run
+from tests.support.launching import CISPO, ROOT, dry_run, metric
 from verlkit.catalogue import all_recipes, find_recipe, read_recipe
 from verlkit.cli.main import main
 from verlkit.errors import VerlkitError
@@ -69,11 +69,12 @@ def test_it_gives_no_key_twice(recipe, tmp_path):
 
 
 @every_recipe
-def test_the_file_from_new_stands_alone_and_gives_the_same_arguments(recipe, tmp_path):
-    assert verlkit("new", recipe.name, tmp_path / "elsewhere").exit_code == 0
-    assert [file.name for file in (tmp_path / "elsewhere").iterdir()] == ["run.sh"]
+def test_the_copy_from_new_is_short_and_gives_the_same_arguments_under_its_own_name(recipe, tmp_path):
+    assert verlkit("new", recipe.name, tmp_path / "mine").exit_code == 0
+    assert len((tmp_path / "mine/run.sh").read_text().splitlines()) == len(recipe.launcher.read_text().splitlines()) + 1
     bare = {"PATH": "/usr/bin:/bin", "PYTHON": "/no/python"}
-    assert dry_run("elsewhere/run.sh", tmp_path, "a=b", **bare) == dry_run(recipe.launcher, tmp_path, "a=b")
+    original = [argument.replace(recipe.name, "mine") for argument in dry_run(recipe.launcher, tmp_path, "a=b")]
+    assert dry_run("mine/run.sh", tmp_path, "a=b", **bare) == original
 
 
 @every_recipe
@@ -124,11 +125,10 @@ def test_new_keeps_an_edited_file_and_names_the_recipes(tmp_path):
     assert "qwen3-8b-grpo" in verlkit("new", "qwen3-8b", tmp_path / "other").output
 
 
-def test_the_file_from_new_can_be_checked_and_says_when_it_has_no_preflight(tmp_path):
+def test_the_copy_from_new_can_be_checked(tmp_path):
     verlkit("new", "qwen2.5-0.5b-cispo", tmp_path)
     assert verlkit("check", tmp_path / "run.sh").exit_code == 0
     assert verlkit("check", tmp_path / "run.sh", TP="4").exit_code == 1
-    assert "DEVICE=cpu needs verlkit" in run(["bash", "run.sh"], tmp_path, DEVICE="cpu", PYTHON="false").stderr
 
 
 def test_list_shows_every_recipe():

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -74,6 +75,13 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def released_run(folder):
+    """Unpacks a run folder of commit 4d1a5be: two steps of the CISPO recipe with DEVICE=cpu TOY=1 TEST_FREQ=2."""
+    with tarfile.open(ROOT / "tests/launcher/released/run-folder-4d1a5be.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "run"
 
 
 def logs(run_dir):

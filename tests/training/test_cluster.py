@@ -29,6 +29,15 @@ print(ray.get_runtime_context().gcs_address, flush=True)
 for line in sys.stdin:
     print("answer", ray.get(ray.remote(lambda: -int(line)).remote()), flush=True)
 """
+HOLDS_STEP_2 = """
+import os, pathlib, time
+folder = pathlib.Path("{folder}")
+def compute_score(**_):
+    if (folder / "run/checkpoints/global_step_1").exists() and not (folder / "holding").exists():
+        (folder / "holding").touch()
+        time.sleep(900)
+    return int(os.environ["TASK_QUEUE_ENABLE"])
+"""
 
 
 class Cluster:
@@ -75,6 +84,7 @@ def unrelated_ray(cluster):
             print(7, file=process.stdin, flush=True)
             return process.stdout.readline() == "answer -7\n"
 
+        works.pid = process.pid
         works.address = process.stdout.readline().strip()
         assert works()
         yield works
@@ -175,19 +185,27 @@ def test_a_node_that_sees_other_data_stops_the_job_on_every_node(cluster, npus):
 
 
 def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and_stays_up(cluster, unrelated_ray):
-    (cluster.folder / "reward.py").write_text(
-        "import os\ndef compute_score(**_): return int(os.environ['TASK_QUEUE_ENABLE'])"
-    )
+    """On the way, a rollout worker is killed, and the launcher restarts the job there."""
+    (cluster.folder / "reward.py").write_text(HOLDS_STEP_2.format(folder=cluster.folder))
     knobs = {
         "RAY_ADDRESS": unrelated_ray.address,
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": "t" * 64,
         "NNODES": 1,
-        "TOTAL_TRAINING_STEPS": 1,
+        "TOTAL_TRAINING_STEPS": 2,
+        "SAVE_FREQ": 1,
+        "MAX_RESTARTS": 1,
         "TP": 1,
         "ROLLOUT_TP": 1,
         "NPUS_PER_NODE": 1,
     }
-    assert cluster.launch(0, "reward.custom_reward_function.path=reward.py", **knobs).wait(500) == 0, cluster.shown(0)
-    assert metric(logs(cluster.run_dir)[0], "critic/score/mean") == {1: 2}
+    launcher = cluster.launch(0, "reward.custom_reward_function.path=reward.py", **knobs)
+    wait_for(lambda: launcher.poll() is not None or (cluster.folder / "holding").exists(), 400)
+    processes = psutil.Process(unrelated_ray.pid).children(recursive=True)
+    [worker] = [process for process in processes if process.name().startswith("ray::AgentLoop")]
+    worker.kill()
+    assert launcher.wait(500) == 0, cluster.shown(0)
+    first, second = logs(cluster.run_dir)
+    assert f"the worker AgentLoopWorkerTQ (process {worker.pid} " in first
+    assert [metric(log, "critic/score/mean") for log in (first, second)] == [{1: 2}, {2: 2}]
     assert unrelated_ray()

@@ -10,7 +10,7 @@ from verlkit.errors import VerlkitError
 # Each name is a module of this package that defines `command`.
 COMMANDS = {
     "list": "Show the recipes, and how far each is proven.",
-    "new": "Write a recipe as one self-contained run.sh.",
+    "new": "Copy a recipe to a folder of your own.",
     "data": "Prepare or inspect training data.",
     "check": "Find what would break a launcher on the cluster.",
     "plan": "Estimate memory, and search for layouts that fit.",

@@ -1,4 +1,4 @@
-"""`verlkit new`: a recipe as one file to carry to a cluster."""
+"""`verlkit new`: a recipe as a folder to edit, and to carry to a cluster."""
 
 import shlex
 from pathlib import Path
@@ -8,23 +8,26 @@ import click
 from verlkit.catalogue import find_recipe
 from verlkit.errors import VerlkitError
 from verlkit.files import write_atomically
-from verlkit.standalone import standalone_launcher
+from verlkit.standalone import files_of_copy
 
 
 @click.command()
 @click.argument("recipe")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--force", is_flag=True, help="Replace an existing DIR/run.sh.")
+@click.option("--force", is_flag=True, help="Replace an earlier copy in DIR, and your edits to it.")
 def command(recipe: str, folder: Path, force: bool) -> None:
-    """Write RECIPE as DIR/run.sh: one file to edit and run, which needs only Bash and verl.
+    """Copy RECIPE to DIR: a run.sh to edit, with all that it needs beside Bash and verl.
 
-    RECIPE is a name from `verlkit list`, or a recipe's folder.
+    RECIPE is a name from `verlkit list`, or a recipe's folder. The run folder and the experiment are named after DIR.
     """
-    launcher = standalone_launcher(find_recipe(recipe))
+    files = files_of_copy(find_recipe(recipe))
+    for name, content in reversed(files.items()):
+        existing = folder / name
+        if existing.exists() and not force and existing.read_bytes() != content:
+            raise VerlkitError(f"{existing} exists and may hold your edits. Choose another folder, or pass --force")
+    for name, content in files.items():
+        write_atomically(folder / name, content)
     target = folder / "run.sh"
-    if target.exists() and not force:
-        raise VerlkitError(f"{target} exists and may hold your edits. Choose another folder, or pass --force")
-    write_atomically(target, launcher)
     target.chmod(0o755)
     path = shlex.quote(str(target))
     click.echo(f"Wrote {target}. Next:\n  verlkit check {path}\n  DEVICE=cpu bash {path}\n  MODEL_PATH=... bash {path}")

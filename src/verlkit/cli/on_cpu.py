@@ -1,19 +1,17 @@
-"""The steps that `recipes/lib/rehearsal.sh` calls when DEVICE=cpu. Not for users: see `verlkit rehearse`."""
+"""The programs of a launch with DEVICE=cpu. Not for users: see `verlkit rehearse`."""
 
 import json
-from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 
 import click
 
 from verlkit.cli.main import ReportingGroup
-from verlkit.job.load import job_from_arguments
+from verlkit.launch.__main__ import run
+from verlkit.launch.request import read_hand_over
 from verlkit.platforms.cpu import node
 from verlkit.rehearse import train as training
-from verlkit.rehearse.edits import key_of
+from verlkit.rehearse.launch import rehearse
 from verlkit.rehearse.materials import Materials
-from verlkit.rehearse.shrink import shrink as shrink_job
 
 
 @click.group(cls=ReportingGroup)
@@ -22,19 +20,10 @@ def steps() -> None:
 
 
 @steps.command()
-@click.option("--run-dir", type=Path, required=True)
-@click.option("--nodes", type=int, required=True)
-@click.option("--chosen", type=int, required=True, help="How many of the last arguments are the caller's own.")
-@click.option("--to-train", is_flag=True, help="Fail if a package that training needs is missing.")
-@click.argument("arguments", nargs=-1)
-def shrink(run_dir: Path, nodes: int, chosen: int, to_train: bool, arguments: tuple[str, ...]) -> None:
-    """Print the subject, the materials, the notes and the arguments, each ended by a NUL."""
-    chosen_keys = [key_of(argument) for argument in arguments[len(arguments) - chosen :]]
-    rehearsal = shrink_job(job_from_arguments(arguments), run_dir, chosen_keys, nodes)
-    if to_train:
-        training.require_packages(rehearsal.materials)
-    fields = [rehearsal.subject, json.dumps(asdict(rehearsal.materials)), "\n".join(rehearsal.notes)]
-    click.echo("".join(f"{field}\0" for field in (*fields, *rehearsal.arguments)), nl=False)
+@click.argument("hand_over", nargs=-1)
+def launch(hand_over: tuple[str, ...]) -> None:
+    """Takes what `recipes/lib/launch.sh` hands over. Copies of any age call this, so the form must stay."""
+    run(lambda terminal: rehearse(read_hand_over(hand_over), terminal))
 
 
 @steps.command()

@@ -1,7 +1,6 @@
 """`verlkit rehearse`: DEVICE=cpu for anyone's launcher."""
 
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -9,7 +8,9 @@ import click
 
 from verlkit.errors import require_extra
 from verlkit.job.load import launch_from_script
-from verlkit.rehearse.handover import launcher_command, launcher_environment
+from verlkit.launch.__main__ import run
+from verlkit.rehearse.handover import take_over
+from verlkit.rehearse.launch import rehearse
 from verlkit.rehearse.sizes import STEPS
 
 
@@ -37,8 +38,6 @@ def command(
         overrides += (f"trainer.total_training_steps={steps}",)
     # A new folder each time: in an old one the finished run would be found, and nothing tried.
     run_dir = run_dir or Path("runs") / time.strftime(f"rehearsal-%Y%m%d-%H%M%S-{os.getpid()}")
-    environment = launcher_environment(launch) | {"RUN_DIR": str(run_dir.resolve()), "PYTHON": sys.executable}
-    environment |= ({"PREFLIGHT": "0"} if no_check else {}) | ({"DRY_RUN": "1"} if dry_run else {})
-    words = launcher_command(script, launch, overrides)
-    os.chdir(launch.directory if launch.directory.is_dir() else Path.cwd())
-    os.execvpe(words[0], words, environment)
+    knobs = {"RUN_DIR": str(run_dir.resolve()), "DRY_RUN": str(dry_run)} | ({"PREFLIGHT": "0"} if no_check else {})
+    request = take_over(script, launch, overrides, knobs)
+    run(lambda terminal: rehearse(request, terminal))

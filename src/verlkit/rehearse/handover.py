@@ -1,33 +1,46 @@
-"""Hands a launch captured from anyone's script to the launch mechanics, as a recipe with DEVICE=cpu would."""
+"""Hands a launch captured from anyone's script to the supervisor, as a recipe with DEVICE=cpu would."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from verlkit.catalogue import recipes_root
 from verlkit.errors import VerlkitError
 from verlkit.job.launch import MAIN_PPO, Launch
+from verlkit.launch.request import Request, build_request
 from verlkit.platforms.cpu.environment import ACCELERATOR_VARIABLES
 from verlkit.rehearse.shrink import KNOB_KEYS
 
 SCRIPT_VARIABLES = "VERLKIT_SCRIPT_VARIABLES"
-_LAUNCH = 'set -euo pipefail; DEVICES=npu; source "$1"; caller_argument_count=$2; launch "${@:3}"'
 # The script has used these already, and they describe its real run.
 _SPENT = {*KNOB_KEYS, "MODEL_PATH", "DATA_ROOT", "TRAIN_FILE", "TEST_FILE", "DRY_RUN"}
 _CLUSTER = r"RAY_\w+|MASTER_ADDR|NODE_RANK|NNODES|SLURM_\w+"
 
 
-def launcher_command(script: Path, launch: Launch, overrides: Sequence[str]) -> list[str]:
+def take_over(script: Path, launch: Launch, overrides: Sequence[str], knobs: Mapping[str, str]) -> Request:
+    """Gives this process the launch's folder and variables, and returns what a recipe would have asked for."""
     if launch.module != MAIN_PPO:
         raise VerlkitError(f"{script} starts {launch.module}, and only {MAIN_PPO} can be rehearsed")
-    library = recipes_root() / "lib" / "launch.sh"
+    script = script.resolve()
+    environment = _environment(launch)
+    os.environ.clear()
+    os.environ.update(environment)
+    if launch.directory.is_dir():
+        os.chdir(launch.directory)
+    settings = {
+        "script": str(script),
+        "recipe": script.parent.name or script.stem,
+        "own_overrides": str(len(overrides)),
+        "PYTHON": sys.executable,
+        "DEVICES": "npu",
+    }
     arguments = [argument.text for argument in launch.arguments]
-    return ["bash", "-c", _LAUNCH, str(script.resolve()), str(library), str(len(overrides)), *arguments, *overrides]
+    return build_request({**environment, **settings, **knobs}, [*arguments, *overrides])
 
 
-def launcher_environment(launch: Launch) -> dict[str, str]:
+def _environment(launch: Launch) -> dict[str, str]:
     """The script's own variables skip the launcher, where they might be taken for knobs, and go to the trainer."""
     of_real_run = re.compile(f"{_CLUSTER}|{ACCELERATOR_VARIABLES}|PATH|HOME|TMPDIR")
     set_by_script = {

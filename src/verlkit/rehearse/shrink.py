@@ -66,6 +66,7 @@ class Rehearsal:
     arguments: list[str]
     materials: Materials
     notes: list[str]
+    stands_for: dict[str, object]  # the real values of the settings that are made up anew for each launch
 
 
 def _use_materials(edits: Edits, materials: Materials) -> None:
@@ -122,10 +123,24 @@ def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
     edits.suggest("to compare the sampler's weights with the trainer's", {f"{ROLLOUT}.calculate_log_probs": True})
 
 
-def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1) -> Rehearsal:
+def _real_values(job: Job, materials: Materials) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for split in ("train", "val"):
+        values[f"data.{split}_files"] = materials.data[split] if materials.data else None
+    for role in job.roles:
+        values[f"{role.model_section}.path"] = materials.model or materials.tokenizer
+        if role.update:  # the miniature's warm-up follows the number of steps
+            warm_up = f"{role.section}.optim.lr_warmup_steps"
+            values[warm_up] = job.config.get(warm_up)
+    return values
+
+
+def shrink(
+    job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1, materials_folder: Path | None = None
+) -> Rehearsal:
     if job.unusable:
         raise VerlkitError(f"{', '.join(job.unusable)} must be a whole number above 0")
-    materials = find_materials(job, run_dir / "miniature", toy_only=os.environ.get("TOY") == "1")
+    materials = find_materials(job, materials_folder or run_dir / "miniature", toy_only=os.environ.get("TOY") == "1")
     shape = (
         job.actor.model if materials.model else shape_from_config("miniature", miniature_config(materials.architecture))
     )
@@ -147,6 +162,5 @@ def shrink(job: Job, run_dir: Path, chosen: Collection[str] = (), nodes: int = 1
     headline = (
         f"rehearsing on the CPU: {subject} with {tokenizer}, on {'your data' if materials.data else 'a toy task'}"
     )
-    return Rehearsal(
-        subject, edits.arguments, materials, [headline, *(f"  {change}" for change in edits.describe()), _CANNOT_SHOW]
-    )
+    notes = [headline, *(f"  {change}" for change in edits.describe()), _CANNOT_SHOW]
+    return Rehearsal(subject, edits.arguments, materials, notes, _real_values(job, materials))

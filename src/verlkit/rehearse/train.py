@@ -56,7 +56,7 @@ def train(materials: Materials, arguments: Sequence[str]) -> None:
     ray_options: dict[str, object] = {}
     own_ray = os.environ.get("RAY_ADDRESS", "local") == "local"
     if own_ray:
-        ray_options |= {"address": "local", "include_dashboard": False, "num_gpus": job.cluster.world, **node.RESOURCES}
+        ray_options |= {"include_dashboard": False, "num_gpus": job.cluster.world, **node.RESOURCES}
     if own_ray or os.environ.get("VERLKIT_NODES_FORK"):
         ray_options["runtime_env.py_executable"] = WORKER_COMMAND
     overrides = [f"++ray_kwargs.ray_init.{name}={hydra_value(value)}" for name, value in ray_options.items()]

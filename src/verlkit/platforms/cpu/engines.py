@@ -1,7 +1,6 @@
 """verl's own FSDP2 and Megatron engines, registered for the CPU."""
 
 import logging
-from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
 
@@ -80,17 +79,12 @@ if engine.MegatronEngine is not None:
 
         def load_checkpoint(self, *args: Any, **kwargs: Any) -> None:
             """Without Transformer Engine Megatron uses torch's AdamW, and loads into state that it expects to exist."""
-            for _, weight, states in self._adam_states():
-                moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-                states[weight] = {"step": torch.tensor(0.0), **moments}
+            for chained in self.optimizer.chained_optimizers:
+                adam = chained.optimizer
+                for weight in (weight for group in adam.param_groups for weight in group["params"]):
+                    moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+                    adam.state[weight] = {"step": torch.tensor(0.0), **moments}
             super().load_checkpoint(*args, **kwargs)
-            for group, weight, states in self._adam_states():
-                # Megatron stores the step count with the group, and leaves all weights one counter that is still at 0.
-                states[weight]["step"] = torch.tensor(float(group.get("step", states[weight]["step"])))
-
-        def _adam_states(self) -> Iterator[tuple[Any, Any, Any]]:
-            for adam in (chained.optimizer for chained in self.optimizer.chained_optimizers):
-                yield from ((group, weight, adam.state) for group in adam.param_groups for weight in group["params"])
 
     @engine.EngineRegistry.register(model_type="language_model", backend="megatron", device="cpu")
     class CpuMegatronEngineWithLMHead(_MegatronOnCpu, engine.MegatronEngineWithLMHead):

@@ -1,0 +1,212 @@
+"""A launch from start to end: what can be refused first, then attempts until one succeeds or none can."""
+
+import errno
+import fcntl
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from verlkit.errors import InputError, VerlkitError
+from verlkit.launch.attempt import Attempt, Outcome
+from verlkit.launch.checkpoints import Checkpoint, Start, choose_start, newest_whole, set_aside
+from verlkit.launch.cluster import Cluster, find_role
+from verlkit.launch.config import compose, split_command_line
+from verlkit.launch.context import TRAINER_MODULE, LaunchContext, overrides_for
+from verlkit.launch.log import Terminal
+from verlkit.launch.preflight import has_verlkit, require_inputs, run_check
+from verlkit.launch.processes import Interrupted, Processes
+from verlkit.launch.request import CpuRun, Request
+from verlkit.launch.resume import review_start
+
+LOCK_NAME = ".lock"
+
+_LOCK_WAIT_SECONDS = 3  # lets the guard of a killed launch finish
+_PREFLIGHT = ["--preflight"]
+
+
+def launch(request: Request, terminal: Terminal, cpu_run: CpuRun | None = None) -> int:
+    """Returns the exit status. A rehearsal has checked its inputs already, at full size."""
+    command_line = split_command_line(request.arguments)
+    if command_line.only_prints:
+        os.execvp(request.python, [request.python, "-m", TRAINER_MODULE, *request.arguments])
+    try:
+        config = compose(command_line)
+    except InputError:
+        run_check(request, request.arguments, _PREFLIGHT, terminal)  # it names the key, and the right one
+        raise
+    context = LaunchContext(request, command_line, config, cpu_run)
+    if not cpu_run:
+        require_inputs(request, config)
+    role = find_role(request, config)
+    # Every node asks, so that none waits for a head that has refused.
+    start = choose_start(context.folder)
+    review_start(context, start)
+    if _is_finished(context, start, terminal):
+        return 0
+    if not cpu_run:
+        arguments = command_line.with_overrides(overrides_for(context.start_values(start)))
+        run_check(request, arguments, _PREFLIGHT, terminal)
+    with ExitStack() as stack:
+        locks = [] if role == "worker" else stack.enter_context(_locked(context, terminal))
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="verlkit-")))
+        processes = stack.enter_context(Processes(locks))
+        cluster = Cluster(request, config, cpu_run, processes, scratch if config.evaluates_only else request.run_dir)
+        if role == "worker":
+            return cluster.serve_as_worker(terminal)
+        status = VerlkitError.exit_status
+        try:
+            status = _Supervisor(context, cluster, processes, terminal, scratch).run()
+        except (Interrupted, VerlkitError) as ending:
+            status = ending.exit_status
+            raise
+        finally:
+            cluster.finish(status)
+        return status
+
+
+def _is_finished(context: LaunchContext, start: Start, terminal: Terminal) -> bool:
+    last_step = context.config.whole_number("trainer.total_training_steps")
+    if context.config.evaluates_only or not 0 < last_step <= start.step:
+        return False
+    terminal.say(
+        f"nothing to do: step {start.step} is already saved in {context.folder.path}, and the run ends at step "
+        f"{last_step}. Raise TOTAL_TRAINING_STEPS to go on, or choose another RUN_DIR to train anew."
+    )
+    return True
+
+
+@contextmanager
+def _locked(context: LaunchContext, terminal: Terminal) -> Iterator[list[int]]:
+    """Both folders, since several run folders can name one folder of checkpoints. Yields the locks' descriptors."""
+    folders = {folder.resolve(): folder for folder in (context.request.run_dir, context.folder.path)}
+    with ExitStack() as stack:
+        descriptors = []
+        for folder in folders.values():
+            if context.config.evaluates_only and not os.access(folder / LOCK_NAME, os.W_OK):
+                continue  # it makes no file, and may read another user's checkpoints
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((folder / LOCK_NAME).open("ab"))
+            except OSError as error:
+                raise InputError(f"cannot write to {folder}. Set RUN_DIR to a folder that you can write to.") from error
+            _take_lock(lock.fileno(), folder, terminal)
+            descriptors.append(lock.fileno())
+        yield descriptors
+
+
+def _take_lock(descriptor: int, folder: Path, terminal: Terminal) -> None:
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EAGAIN, errno.EACCES):
+                terminal.say(f"the file system of {folder} has no locks: take care not to launch into it twice")
+                return
+        time.sleep(0.1)
+    raise InputError(f"{folder} is in use by another launch. Wait for it or stop it, or choose another RUN_DIR.")
+
+
+class _Supervisor:
+    def __init__(
+        self, context: LaunchContext, cluster: Cluster, processes: Processes, terminal: Terminal, scratch: Path
+    ) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._processes = processes
+        self._terminal = terminal
+        self._scratch = scratch
+
+    def run(self) -> int:
+        context = self._context
+        start = choose_start(context.folder)  # again, now that no other launch can change the folder
+        restarts = 0
+        while not _is_finished(context, start, self._terminal):
+            outcome = self._attempt(start)
+            if outcome.status and outcome.load_error:
+                outcome = self._fall_back(start, outcome)
+            if outcome.status == 0 or outcome.is_refusal:
+                return outcome.status
+            can_restart = restarts < context.request.max_restarts
+            if not self._explain(outcome, can_restart):
+                return outcome.status
+            restarts += 1
+            self._terminal.say(f"restart {restarts} of {context.request.max_restarts}")
+            start = self._start_after(start)
+        return 0
+
+    def _start_after(self, earlier: Start) -> Start:
+        """A run that began elsewhere goes on from its own checkpoints once it has one."""
+        if earlier.is_chosen and self._context.config.evaluates_only:
+            return earlier
+        newest = newest_whole(self._context.folder)
+        return earlier if earlier.is_chosen and newest.step <= earlier.step else newest
+
+    def _attempt(self, start: Start, first_notes: Sequence[str] = ()) -> Outcome:
+        context = self._context
+        changes = review_start(context, start)
+        notes = [*(context.cpu_run.notes if context.cpu_run else ()), *first_notes, *start.passed_over]
+        notes += [f"changed, as ALLOW_CHANGES permits: {change}" for change in changes]
+        if context.config.evaluates_only:
+            subject = f"step {start.step} ({start.checkpoint.path})" if start.checkpoint else "the base model"
+            notes.append(f"evaluating {subject}")
+        elif start.checkpoint:
+            notes.append(f"resuming from step {start.step} ({start.checkpoint.path})")
+        else:
+            notes.append(f"starting from step 0; checkpoints go to {context.folder.path}")
+        attempt = Attempt(context, start, self._cluster, self._processes, self._terminal)
+        return attempt.run(notes, self._scratch)
+
+    def _fall_back(self, start: Start, failure: Outcome) -> Outcome:
+        """Tries the checkpoint before one that looks whole and does not load."""
+        folder = self._context.folder
+        if not start.checkpoint or start.is_chosen or self._context.config.evaluates_only:
+            return failure
+        problem = f"{start.checkpoint.path.name} fails to load ({failure.load_error})"
+        earlier = newest_whole(folder, below=start.step)
+        if not earlier.checkpoint:
+            self._terminal.say(f"{problem}, and there is no whole checkpoint before it")
+            return failure
+        aside = set_aside(start.checkpoint, "unloadable")
+        was_its_fault = False
+        try:
+            outcome = self._attempt(earlier, [f"{problem}; it is now {aside.name}"])
+            was_its_fault = not outcome.is_refusal and not outcome.load_error
+        finally:
+            if not was_its_fault:
+                self._put_back(aside, start.checkpoint, earlier)
+        return outcome
+
+    def _put_back(self, aside: Path, checkpoint: Checkpoint, earlier: Start) -> None:
+        """Where the one before fails too, the fault is in the settings or the stack."""
+        folder = self._context.folder
+        has_moved_on = any(other.step > earlier.step for other in folder.checkpoints())
+        if not has_moved_on:
+            aside.rename(checkpoint.path)
+            folder.write_tracker(Start(checkpoint))
+            self._terminal.say(f"{checkpoint.path.name} is back in its place, since nothing has replaced it")
+
+    def _explain(self, outcome: Outcome, can_restart: bool) -> bool:
+        """Prints the cause of a failure. Returns whether to restart: only where that can get past it."""
+        python = self._context.request.python
+        restart_helps = None
+        if has_verlkit(python):
+            command = [python, "-m", "verlkit", "explain", str(outcome.log)]
+            explanation = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            for line in os.fsdecode(explanation.stdout).splitlines():
+                self._terminal.show_error(line)
+            if can_restart:
+                as_json = subprocess.run([*command, "--format=json"], capture_output=True).stdout
+                restart_helps = json.loads(as_json or "{}").get("restart_helps")
+        else:
+            self._terminal.say(f"the trainer failed; see {outcome.log}. Naming the cause needs verlkit installed.")
+        if not can_restart or restart_helps is not None:
+            return can_restart and bool(restart_helps)
+        # A lost node sets off errors of every kind. Only one that is known to recur speaks against a restart.
+        return outcome.lost_a_worker or self._cluster.has_lost_a_node()

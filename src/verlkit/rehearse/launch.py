@@ -1,0 +1,80 @@
+"""A launch with DEVICE=cpu: shrunk, checked at full size, then supervised like any other."""
+
+import json
+import os
+import re
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from verlkit.job.load import job_from_arguments
+from verlkit.job.view import Job
+from verlkit.launch.config import TrainerConfig, flatten
+from verlkit.launch.log import Terminal
+from verlkit.launch.preflight import require_inputs, run_check
+from verlkit.launch.progress import COLOUR
+from verlkit.launch.request import CpuRun, Request
+from verlkit.launch.supervisor import launch
+from verlkit.rehearse.edits import key_of
+from verlkit.rehearse.shrink import shrink
+from verlkit.rehearse.train import require_packages
+
+# Not held against it: few rows or steps, which are usual here, and the memory of a device that it may never run on.
+_IGNORED_RULES = "data-rows,learning-rate,training-memory,rollout-memory,tight-memory"
+# The checkpoints in its folder are the miniature's, which the full-size job could not load.
+_FROM_STEP_0 = ("++trainer.resume_mode=disable", "++trainer.resume_from_path=null")
+_STEP = re.compile(r"(?<![\w/])step:\d+(?= - )")
+_SHOWN_METRIC = re.compile(r" - (critic/rewards/mean|val-core/[^:]*/mean@\d+|timing_s/step):(?:[\w.]+\()?([-+\w.]+)")
+
+
+def shorten_line(line: str) -> str | None:
+    """verl prints its whole config, and some hundred figures a step. They stay in the log."""
+    text = COLOUR.sub("", line)
+    if text.startswith("verlkit"):
+        return text
+    if text.startswith("(") and "verlkit: " in text:  # from a worker
+        return text[text.index("verlkit: ") :]
+    step = _STEP.search(text)
+    metrics = [f" - {name}:{float(value):.3f}" for name, value in _SHOWN_METRIC.findall(text)] if step else []
+    return f"{step[0]}{''.join(metrics)}\n" if step and metrics else None
+
+
+def _require_chosen_inputs(request: Request, job: Job, chosen: list[str]) -> None:
+    def is_needed(key: str, knobs: list[str]) -> bool:
+        return key in chosen or any(map(os.environ.get, knobs))
+
+    require_inputs(request, TrainerConfig(dict(flatten(job.config.tree))), is_needed)
+
+
+def rehearse(request: Request, terminal: Terminal) -> int:
+    """Returns the exit status."""
+    own_overrides = request.arguments[len(request.arguments) - request.own_overrides :]
+    chosen = [key_of(argument) for argument in own_overrides]
+    job = job_from_arguments(request.arguments)
+    nodes = job.cluster.nodes if request.master_address else 1
+    if not request.dry_run:
+        _require_chosen_inputs(request, job, chosen)
+    with ExitStack() as stack:
+        materials_folder = request.run_dir / "miniature"
+        # An evaluation leaves the run's own as they are. Other nodes could not see a folder of this one.
+        if job.config.get("trainer.val_only") and nodes == 1 and not request.ray_address:
+            materials_folder = Path(stack.enter_context(TemporaryDirectory(prefix="verlkit-")))
+        rehearsal = shrink(job, request.run_dir, chosen, nodes, materials_folder)
+        if request.dry_run:
+            terminal.show("".join(f"{argument}\n" for argument in rehearsal.arguments))
+            return 0
+        require_packages(rehearsal.materials)
+        # A small real model is trained for its own sake, in whatever layout suits it here.
+        if not rehearsal.materials.model:
+            run_check(request, [*request.arguments, *_FROM_STEP_0], [f"--ignore={_IGNORED_RULES}"], terminal)
+        steps = [request.python, "-m", "verlkit.cli.on_cpu"]
+        cpu_run = CpuRun(
+            subject=rehearsal.subject,
+            notes=rehearsal.notes,
+            trainer_command=[*steps, "train", "--materials", json.dumps(asdict(rehearsal.materials)), "--"],
+            ray_command=[*steps, "ray", "--"],
+            stands_for=rehearsal.stands_for,
+            shorten_line=shorten_line,
+        )
+        return launch(replace(request, arguments=tuple(rehearsal.arguments)), terminal, cpu_run)
