@@ -46,7 +46,7 @@ def adam_steps(checkpoint):
 
 @pytest.mark.parametrize("launcher", [CISPO, FSDP], ids=["megatron", "fsdp"])
 def test_damaged_checkpoints_give_way_and_a_new_rate_takes_effect_where_the_schedule_was(launcher, tmp_path):
-    overrides = [COSINE[launcher], f"{OPTIMIZER}.lr_warmup_steps=0"]
+    overrides = [COSINE[launcher], f"{OPTIMIZER}.lr_warmup_steps=0", "trainer.val_before_train=False"]
     knobs = {"TRAIN_BATCH_SIZE": 8, "MINI_BATCH_SIZE": 8, "TEST_FREQ": -1}
     train(launcher, tmp_path, *overrides, TOTAL_TRAINING_STEPS=4, KEEP_CHECKPOINTS=-1, LR="1e-3", **knobs)
     assert saved(tmp_path) == ["1", "2", "3", "4"]
