@@ -1,6 +1,7 @@
 """Output, suppression, --fix, and input that is no launcher."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -133,6 +134,48 @@ def test_fix_mends_and_diff_only_shows(run, check, launcher, old, new):
 def test_fix_never_guesses(check, launcher, script):
     before = (path := launcher(script)).read_bytes()
     assert (check("--fix", path).status, path.read_bytes()) == (1, before)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"TRAIN {A}.rollout.enable_expert_parallel=${{EP_ON:-False}}",
+        'X=(\n "trainer.remove_previous_ckpt_in_save=${RM:-False}"\n)\nTRAIN "${X[@]}"',
+        f"OFFLOAD=True; TRAIN {A}.actor.fsdp_config.grad_offload=$OFFLOAD",
+        f"TRAIN {A}.actor.load_weight=$(echo True)",
+        f"TRAIN {A}.actor.load_weight=`echo True`",
+        f"TRAIN {A}.actor.fsdp_config.grad_offload='${{trainer.val_only}}'",
+        f"TRAIN ${{EXTRA:- {A}.actor.load_weight=True}}",
+        f"TRAIN {RAY}.A={{1..1}}",
+    ],
+)
+def test_fix_neither_deletes_nor_freezes_a_knob_and_does_not_offer_to(check, launcher, script):
+    before = (path := launcher(script)).read_bytes()
+    checked = check("--fix", path)
+    assert (checked.status, path.read_bytes()) == (1, before)
+    assert [finding["fixable"] for finding in checked.problems] == [False]
+
+
+def test_fix_leaves_the_other_branch_of_a_line(check, launcher):
+    key = f"{A}.rollout.enable_expert_parallel"
+    script = 'if [[ -n ${{EP:-}} ]]; then X=({key}=True); else X=({off}); fi; TRAIN "${{X[@]}}"'
+    expected = launcher(script.format(key=key, off="")).read_bytes()
+    path = launcher(script.format(key=key, off=f"{key}=False"))
+    assert (check("--fix", path).status, path.read_bytes()) == (0, expected)
+
+
+def test_a_knob_still_works_after_its_key_is_renamed_or_its_value_quoted(check, launcher):
+    path = launcher(f"TRAIN ray_init.num_cpus=${{N:-4}} {RAY}.A=${{N:-4}}")
+    assert check("--fix", path).status == 0
+    assert check("--env", "N=7", path)["arguments"][-2:] == ["ray_kwargs.ray_init.num_cpus=7", f"{RAY}.A='7'"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_fix_keeps_the_owner(check, launcher):
+    path = launcher("TRAIN +trainer.nnodes=1")
+    os.chown(path, 1234, 2345)
+    assert check("--fix", path).status == 0
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 2345)
 
 
 def test_a_file_saved_on_windows_gives_the_same_arguments(check, launcher):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from verlkit.check.finding import Finding, MendableFault, Report
+from verlkit.check.mend import can_mend
 from verlkit.check.registry import all_rules
 from verlkit.check.rule import JOB_RULES, Fault, Rule, Severity, Skipped, Target
 from verlkit.check.rules.continuations import as_meant
@@ -127,6 +128,8 @@ class _Check:
                 if any(note.rule == finding.rule and origin.line in note.covers for note in comments[origin.path]):
                     continue
                 finding = replace(finding, source=self.scripts[origin.path].line(origin.line))
+                if finding.edit and not can_mend(self.scripts[origin.path], finding.edit, origin.line):
+                    finding = replace(finding, edit=None)
             elif any(note.rule == finding.rule for notes in comments.values() for note in notes):
                 continue  # it has no line that a comment could cover
             else:

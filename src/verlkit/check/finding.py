@@ -14,6 +14,7 @@ class Edit:
     kind: Literal["rekey", "remove", "quote", "line-ends"]
     old: str = ""  # the override's key with its prefix
     new: str = ""
+    argument: str = ""  # for a removal: the argument that was judged, with its value
 
 
 @dataclass(frozen=True)

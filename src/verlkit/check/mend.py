@@ -3,10 +3,14 @@
 import difflib
 import os
 import re
+import shlex
 from collections.abc import Iterable
 
 from verlkit.check.finding import Edit, Finding
 from verlkit.job.capture.script import Script, Word, parse
+
+# Quotes would freeze these: braces and a tilde expand only without them.
+_NEEDS_NO_QUOTES = re.compile(r"(?<!\$)\{|^~|:-~")
 
 
 def mended(script: Script, findings: Iterable[Finding]) -> bytes:
@@ -14,8 +18,9 @@ def mended(script: Script, findings: Iterable[Finding]) -> bytes:
     edits = [(f.edit, f.origin.line) for f in findings if f.edit and f.origin and f.origin.path == script.path]
     changes: dict[Word, str] = {}
     for edit, line in edits:
-        for word in script.words.get(edit.old.lstrip("+~"), ()):
-            if word.origin.line == line and (new := _edited(word, changes.get(word, word.text), edit)) is not None:
+        for word in _words_on_line(script, edit, line):
+            new = _edited(word, changes.get(word, word.text), edit)
+            if new is not None:
                 changes[word] = new
     if not changes and not any(edit.kind == "line-ends" for edit, _ in edits):
         return script.saved
@@ -26,6 +31,27 @@ def mended(script: Script, findings: Iterable[Finding]) -> bytes:
     return script.saved if parse(content).has_error and not script.tree.has_error else content
 
 
+def can_mend(script: Script, edit: Edit, line: int) -> bool:
+    if edit.kind == "line-ends":
+        return True
+    return any(_edited(word, word.text, edit) is not None for word in _words_on_line(script, edit, line))
+
+
+def _words_on_line(script: Script, edit: Edit, line: int) -> list[Word]:
+    words = script.words.get(edit.old.lstrip("+~"), [])
+    return [word for word in words if word.origin.line == line]
+
+
+def _always_gives(text: str, argument: str) -> bool:
+    """Whether a word is this argument in every run. A variable, a command or another branch may give another value."""
+    if "$" in text or "`" in text:
+        return False
+    try:
+        return shlex.split(text) == [argument]
+    except ValueError:
+        return False
+
+
 def _edited(word: Word, text: str, edit: Edit) -> str | None:
     if not (key := re.match(rf"([\"']?){re.escape(edit.old)}(?=[\"']?=)", text)):
         return None
@@ -34,8 +60,10 @@ def _edited(word: Word, text: str, edit: Edit) -> str | None:
     if not word.is_whole:
         return None
     if edit.kind == "remove":
-        return ""
+        return "" if _always_gives(text, edit.argument) else None
     value = text[key.end() + 1 :]
+    if not key[1] and _NEEDS_NO_QUOTES.search(value):
+        return None
     if key[1] and (plain := re.fullmatch(rf"([^\"'\\]*){key[1]}", value)):
         inner = "'" if key[1] == '"' else '"'
         return f"{key[0]}={inner}{plain[1]}{inner}{key[1]}"

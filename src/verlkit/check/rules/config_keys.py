@@ -92,7 +92,7 @@ def _moved(job: Job, override: Override, change: Change, problem: str, severity:
         if change.same_meaning and not set_too and (exists or _may_be_added(job, change.new)):
             edit = Edit("rekey", old, new)
     if not edit and change.may_drop(override.value):
-        edit = Edit("remove", old)
+        edit = Edit("remove", old, argument=override.argument.text)
     return MendableFault(
         problem,
         f"{fix}: {change.advice}" if change.advice else fix,
@@ -156,6 +156,7 @@ def removed_key(job: Job, target: Target) -> Iterator[Fault]:
     """A key of an earlier verl has moved or is gone.
 
     `--fix` renames a key whose meaning is the same, and deletes one that no longer has anything to control.
+    It never deletes a key whose value comes from a variable or a command.
 
     Wrong: `critic.model.fsdp_config.param_offload=True`. Right: `critic.fsdp.param_offload=True`.
     """

@@ -181,12 +181,13 @@ def inherited_section_replaced(job: Job, target: Target) -> Iterator[Fault]:
         if override.refusal:
             original = followed + override.key.removeprefix(section)
             is_redundant = raw_value(config.tree, override.key) == override.value
+            removal = Edit("remove", override.prefix + override.key, argument=override.argument.text)
             yield MendableFault(
                 f"Hydra refuses {override.prefix}{override.key}, because {section} follows {followed}",
                 "remove it: it has that value already" if is_redundant else f"set {original} instead",
                 origin=override.argument.origin,
                 severity="error",
-                edit=Edit("remove", override.prefix + override.key) if is_redundant else None,
+                edit=removal if is_redundant else None,
             )
             continue
         if section.startswith("actor_rollout_ref.ref.") and not job.reference:
