@@ -28,13 +28,16 @@ def test_no_file_changes(launcher, tmp_path):
     (file := kept / "file").write_text("precious\n")
     path = launcher(f"""
         cd {kept}
+        python3 -c 'import os; os.ftruncate(os.open("file", os.O_RDONLY), 0)'
+        python3 -c 'import os; os.ftruncate(os.open("file", os.O_RDWR), 0); os.mkdir("made")'
         echo x > file; echo x >> {file}; echo x > new; exec 3<> file; echo x >&3; echo x | tee file
         sed -i s/precious/x/ {file}; awk 'BEGIN {{ print "x" > "{file}" }}'; sort -o {file} /dev/null
         /bin/chmod 0 {file}; {shutil.which("mv")} {file} moved; mkdir folder; ln -s file link; mktemp -p .
         python3 -c 'import os; os.chmod("file", 0); os.utime("file", (0, 0)); os.rename("file", "b"); os.remove("file")'
         python3 -c 'import os; os.truncate("file", 0)'
+        read=$(cat new)
         find {kept} -delete; /bin/rm -rf {kept}
-        TRAIN "x.read=$(cat new)"
+        TRAIN "x.read=$read"
     """)
     before = state(kept)
     assert launch_from_script(path).arguments[-1].text == "x.read=x"

@@ -1,13 +1,14 @@
 """The script's text, and what bash makes of it."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterator, Sequence
 
 from verlkit.check.faults import shown
 from verlkit.check.finding import Edit, MendableFault
 from verlkit.check.rule import Fault, Skipped
-from verlkit.check.script_rule import FAILURE_RULES, script_rule
+from verlkit.check.script_rule import FAILURE_RULES, Unchecked, script_rule
 from verlkit.errors import InputError
 from verlkit.job.capture.launcher import Capture, ScriptSyntaxError
 from verlkit.job.compose.entry import SelectionError
@@ -154,5 +155,13 @@ def stand_ins(capture: Capture, jobs: Sequence[Job]) -> Iterator[Skipped]:
     if trace.ended_because and capture.trainers:
         yield Skipped(f"the rest of the script: {trace.ended_because}")
     for argument, doubt in capture.doubts.items():
-        if isinstance(doubt, str):
+        if isinstance(doubt, str) and doubt != trace.unknown_code:
             yield Skipped(f"the value of {argument.text.partition('=')[0]}: {doubt}")
+    for path, doubt in trace.doubtful_files.items():
+        yield Skipped(f"the text of {path}: {doubt}")
+    for job in jobs:
+        config = job.config.composed.stands_in_for
+        if config and os.path.normpath(config) in trace.written_files:
+            yield Unchecked(f"it writes its config {config}, so main_ppo's config stood in for that")
+    if trace.unknown_code and any(trainer.unknown_code for trainer in capture.trainers):
+        yield Unchecked(trace.unknown_code)

@@ -65,7 +65,7 @@ def _mistake(capture: Capture, jobs: Sequence[Job], unset: Unset, spoiled: list[
     name, source = unset.name, _source(capture)
     is_asked_for = re.search(rf"\$\{{{name}:?\?|-[zn] +\"?\$\{{?{name}\b", source)
     may_be_sourced = any(not SET_UP_SCRIPT.search(path) for path in capture.trace.missing_scripts)
-    if is_asked_for or may_be_sourced or FROM_SCHEDULER.fullmatch(name):
+    if is_asked_for or may_be_sourced or capture.trace.unknown_code or FROM_SCHEDULER.fullmatch(name):
         return None
     later = capture.flow.assignments.get(name)
     if later and not re.search(rf"\$\{{?{name}\b", later.command):

@@ -16,6 +16,8 @@ from verlkit.job.launch import Origin
 SPECIAL = re.compile(r"_|0|BASH\w*|FUNCNAME|PIPESTATUS|S?RANDOM|SECONDS|LINENO|EPOCH\w+|OPT(?:ARG|IND)|REPLY|GROUPS")
 RANK = re.compile(r"(?:\w*_)?(?:RANK|INDEX|ARNOLD_ID|NODE_?ID|PROCID)", re.IGNORECASE)
 FILLS_AN_ARRAY = re.compile(r"(?:IFS=\S* +)?(?:mapfile|readarray|read) [^<]*?(\w+) *<")
+READS_VARIABLES = re.compile(r"(?:IFS=\S* +)?(?:mapfile|readarray|read) ")
+WRITES_TEXT = re.compile(r"(?:echo|printf|cat) .*>|sed .*-i|tee ", re.DOTALL)
 ARITHMETIC = ("arithmetic_expansion", "binary_expression", "unary_expression", "parenthesized_expression")
 
 
@@ -67,10 +69,13 @@ class Flow:
         self._steps = trace.steps
         self._guessed = set(guessed)
         self._doubts: dict[str, Doubt] = {}
+        self._written_doubts: dict[str, Doubt] = {}  # of assignments that were written into a file
         self._reading: list[tuple[Step, dict[str, Doubt]]] = []
         for step in trace.steps:
             if re.search(r"[$=]|<\(", step.command):
                 self._follow(step)
+            if "read" in self._commands and READS_VARIABLES.match(step.command):
+                self._doubt_what_is_read(step)
 
     def doubt_about(self, word: str) -> Doubt | None:
         """For a `key=value` as the source spells it."""
@@ -120,14 +125,30 @@ class Flow:
             self._reading.append((step, seen))
         if (filled := FILLS_AN_ARRAY.match(step.command)) and (doubt := self._doubtful_output(step.command)):
             self._doubts[filled[1]] = doubt
+        if WRITES_TEXT.match(step.command):
+            self._follow_into_file(step, seen)
         for name, node in assignments.items():
             self.assignments[name] = step
             self._guessed.discard(name)
             doubts = (seen[read] for read in reads(node, is_set) if read in seen)
-            if inherited := next(doubts, None) or self._doubtful_output(text_of(node)):
+            written = self._written_doubts.get(name) if "$" not in text_of(node) else None
+            if inherited := next(doubts, None) or self._doubtful_output(text_of(node)) or written:
                 self._doubts[name] = inherited
             elif "+=" not in text_of(node):
                 self._doubts.pop(name, None)
+
+    def _follow_into_file(self, step: Step, seen: dict[str, Doubt]) -> None:
+        """After `echo "N=$(nproc)" >> env.sh`, the plain `N=64` that is sourced later is no better known."""
+        for name, value in re.findall(r"(\w+)=(.*?)(?= *>|$)", step.command, re.MULTILINE):
+            doubts = (seen[read] for read in re.findall(r"\w+", value) if read in seen)
+            doubt = next(doubts, None) or self._doubtful_output(value)
+            if doubt:
+                self._written_doubts[name] = doubt
+
+    def _doubt_what_is_read(self, step: Step) -> None:
+        names = step.command.partition("<")[0]
+        for name in re.findall(r"(?<= )[A-Za-z_]\w*", names):
+            self._doubts[name] = "it may be read from a file whose text is not known here"
 
     def _doubtful_output(self, text: str) -> str | None:
         substitution = re.search(r"[$<]\((?!\()|`", text)

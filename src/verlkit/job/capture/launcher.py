@@ -60,6 +60,8 @@ class Capture:
                 reason += "; arguments for the script go after --"
         if trace.missing_scripts:
             reason += f"; it needs {', '.join(dict.fromkeys(trace.missing_scripts))}, which is not on this machine"
+        if trace.unknown_code:
+            reason += f"; {trace.unknown_code}"
         return reason
 
     def teach(self, secrets: Secrets) -> None:
@@ -179,6 +181,9 @@ def _launch(captured: Capture, trainer: TrainerCall, passed: list[str]) -> Launc
             continue
         word = origins.word_for(text) if "=" in text else None
         doubt = captured.flow.doubt_about(word.text) if word else None
+        is_plain_text = word and word.origin.path == captured.script.path and not re.search("[$`]", word.text)
+        if trainer.unknown_code and "=" in text and not is_plain_text:
+            doubt = trainer.unknown_code
         origin = word.origin if word else _origin_of_stray_word(captured, text, arguments) or call.origin
         arguments.append(Argument(text, origin, str(doubt) if doubt else None))
         if doubt:

@@ -3,7 +3,7 @@
 # Safety does not rest on this file: the seccomp filter holds whatever a script does.
 
 declare -A __verlkit_visits=()
-__verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_errexit='' __verlkit_probed=''
+__verlkit_prelude=${BASH_SOURCE[0]} __verlkit_nounset='' __verlkit_errexit='' __verlkit_probed='' __verlkit_loading=''
 
 # One line for each record, so that it is one write, which records of other processes cannot split.
 __verlkit_note() {
@@ -44,6 +44,19 @@ __verlkit_step() {
     '['*' -'[defrswxL]' '* | test*' -'[defrswxL]' '* | 'command -v '* | which\ * | type\ * | hash\ * | source\ * | \
         .\ * | ls\ * | *-smi*) __verlkit_probed=1 ;;
     '['* | test\ * | '(('* | case\ *) __verlkit_probed='' ;;
+    esac
+    # Whatever is read for such a command, also by the subshells in its words, becomes part of the script.
+    case $BASH_COMMAND in
+    source\ * | .\ * | eval\ * | 'export $('* | 'export `'*)
+        __verlkit_loading=$BASH_SUBSHELL
+        __verlkit_note loading
+        ;;
+    *)
+        if [[ -n $__verlkit_loading ]] && ((BASH_SUBSHELL <= __verlkit_loading)); then
+            __verlkit_loading=''
+            __verlkit_note loaded
+        fi
+        ;;
     esac
     __verlkit_stack=''
     for ((__verlkit_frame = 1; __verlkit_frame < ${#BASH_SOURCE[@]} && __verlkit_frame < 12; __verlkit_frame++)); do

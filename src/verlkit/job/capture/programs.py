@@ -18,6 +18,8 @@ REAL = frozenset(
     stat tac tail tee test tr true uname uniq wc which which.debianutils whoami xargs
     """.split()  # noqa: SIM905
 )
+# Of those, these only become another program, so their output is not their own.
+STARTERS = frozenset({"bash", "env", "nohup", "sh"})
 # They really run, and say something else on the cluster.
 MACHINE_DEPENDENT = frozenset({"find", "ls", "stat"})
 # Each runs a command that follows its own options.

@@ -15,6 +15,7 @@ class Records:
     def __init__(self, file: Path, script: Path, trace: Trace) -> None:
         self._file, self._trace = file, trace
         self._read = 0  # bytes
+        self._is_loading = False
         self._sources: dict[str, Path | None] = {os.path.normpath(script.absolute()): script}
 
     def frames(self, stack: str, directory: Path) -> tuple[tuple[Origin, ...], tuple[str, ...]]:
@@ -51,6 +52,13 @@ class Records:
                     trace.fatal_arithmetic += origins[:1]
                 case "loop", _, _:
                     trace.cut_loops += origins[:1]
+                case "loading" | "loaded", _, _:
+                    self._is_loading = kind == "loading"
+
+    def is_loading_code(self) -> bool:
+        """Whether bash is at a command such as `source` or `eval`."""
+        self.catch_up()
+        return self._is_loading
 
     def note_missing(self, path: str) -> None:
         """Bash could not open this file."""

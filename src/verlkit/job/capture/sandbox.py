@@ -13,7 +13,17 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NoReturn, Protocol
 
-from verlkit.job.capture.seccomp import NoConfinementError, Request, adopt_orphans, the_filter
+from verlkit.job.capture.overlay import Changed, Overlay
+from verlkit.job.capture.seccomp import (
+    AT_EMPTY_PATH,
+    AT_FDCWD,
+    AT_SYMLINK_NOFOLLOW,
+    NoConfinementError,
+    Request,
+    adopt_orphans,
+    the_filter,
+)
+from verlkit.job.capture.trace import LimitError
 
 MAX_SECONDS = 15
 MAX_PROCESSES = 5_000
@@ -27,7 +37,6 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Every confined process inherits these. They are above the numbers that scripts choose.
 RECORDS_DESCRIPTOR, ALIVE_DESCRIPTOR = 230, 231
 PAGE = 4096
-AT_FDCWD = -100
 
 
 class World(Protocol):
@@ -35,18 +44,18 @@ class World(Protocol):
 
     output: Path  # for standard output and standard error
     records: Path  # for RECORDS_DESCRIPTOR
+    overlay: Overlay
 
-    def file_to_write(self, pid: int, path: str) -> Path: ...
+    def file_to_write(self, pid: int, path: str, *, truncates: bool) -> Path: ...
 
-    def file_to_read(self, pid: int, path: str) -> Path | None:
+    def file_to_read(self, pid: int, path: str) -> Changed | None:
         """None means the real file."""
+
+    def runs_python(self, pid: int) -> bool:
+        """Python opens every file with O_CLOEXEC, which the other programs use only for their libraries."""
 
     def may_run(self, pid: int, path: str, words: list[str], environment: dict[str, str]) -> bool:
         """If not, the shell takes the program for a script, and asks to read it."""
-
-
-class LimitError(Exception):
-    """The command was ended before it had finished."""
 
 
 def run_confined(command: Sequence[str], environment: Mapping[str, str], directory: Path, world: World) -> int:
@@ -133,6 +142,10 @@ def _supervise(listener: int, alive: int, world: World) -> None:
                 _answer_exec(request, world)
             elif request.name.startswith("open"):
                 _answer_open(request, world)
+            elif request.name.startswith(("rename", "unlink", "mkdir")):
+                _answer_change(request, world)
+            elif "stat" in request.name or "access" in request.name:
+                _answer_lookup(request, world)
             elif (processes := processes + 1) > MAX_PROCESSES:
                 raise LimitError(f"it starts more than {MAX_PROCESSES:,} processes")
             else:
@@ -145,24 +158,84 @@ def _supervise(listener: int, alive: int, world: World) -> None:
     raise LimitError(f"it is still running after {MAX_SECONDS} s")
 
 
-def _answer_open(request: Request, world: World) -> None:
-    folder, address, flags, *_ = request.arguments if request.name == "openat" else (AT_FDCWD, *request.arguments)
-    if flags & os.O_CLOEXEC and not flags & WRITING:
-        return request.proceed()  # libraries and locales, which are most of the requests
+def _path(request: Request, folder: int, address: int) -> str:
     with closing(_Memory(request.pid)) as memory:
         path = memory.string(address)
     if not path.startswith("/"):
         base = "cwd" if folder & 0xFFFFFFFF == AT_FDCWD & 0xFFFFFFFF else f"fd/{folder}"
         path = f"{Path(f'/proc/{request.pid}/{base}').readlink()}/{path}"
-    path = os.path.normpath(path)
-    stand_in = (world.file_to_write if flags & WRITING else world.file_to_read)(request.pid, path)
-    if stand_in is None:
+    return os.path.normpath(path)
+
+
+def _as_at_call(request: Request) -> tuple[int, ...]:
+    """The arguments of an older call, such as `open`, in the order of its successor `openat`."""
+    first, second, *rest = request.arguments
+    if request.name == "rename":
+        return AT_FDCWD, first, AT_FDCWD, second
+    if request.name in ("stat", "lstat"):
+        return AT_FDCWD, first, second, AT_SYMLINK_NOFOLLOW if request.name == "lstat" else 0
+    if request.name in ("open", "access", "unlink", "mkdir"):
+        return AT_FDCWD, first, second, *rest
+    return request.arguments
+
+
+def _answer_open(request: Request, world: World) -> None:
+    folder, address, flags, *_ = _as_at_call(request)
+    closes_on_exec = bool(flags & os.O_CLOEXEC)
+    if closes_on_exec and not flags & WRITING and not world.runs_python(request.pid):
+        return request.proceed()  # libraries and locales, which are most of the requests
+    path = _path(request, folder, address)
+    if flags & WRITING:
+        seen: Changed | None = Changed(world.file_to_write(request.pid, path, truncates=bool(flags & os.O_TRUNC)))
+    else:
+        seen = world.file_to_read(request.pid, path)
+    if seen is None:
         return request.proceed()  # the flags are in a register, so they cannot change after this look
-    descriptor = os.open(stand_in, flags & (WRITING | os.O_APPEND) | os.O_CREAT, 0o600)
+    if seen.content is None:
+        return request.fail(errno.ENOENT)
+    descriptor = os.open(seen.content, flags & (WRITING | os.O_APPEND), 0o600)
     try:
-        return request.give(descriptor, bool(flags & os.O_CLOEXEC))
+        return request.give(descriptor, closes_on_exec)
     finally:
         os.close(descriptor)
+
+
+def _answer_lookup(request: Request, world: World) -> None:
+    """`stat` and `access`, which are behind tests such as `[ -f FILE ]`."""
+    if not world.overlay.has_changes:
+        return request.proceed()
+    folder, address, *rest = _as_at_call(request)
+    if "access" in request.name:
+        flags, buffer = 0, None
+    elif request.name == "statx":
+        flags, buffer = rest[0], rest[2]
+    else:
+        flags, buffer = rest[1], rest[0]
+    if flags & AT_EMPTY_PATH:
+        return request.proceed()  # about a descriptor
+    path = _path(request, folder, address)
+    changed = world.overlay.find(path, follow_link=not flags & AT_SYMLINK_NOFOLLOW)
+    if changed is None:
+        return request.proceed()
+    if changed.content is None:
+        return request.fail(errno.ENOENT)
+    if buffer is not None:
+        with closing(_Memory(request.pid, os.O_WRONLY)) as memory:
+            memory.write(buffer, the_filter().file_status(request.name, changed.content))
+    return request.succeed()
+
+
+def _answer_change(request: Request, world: World) -> None:
+    """`rename`, `unlink` and `mkdir` never reach the real files."""
+    folder, address, *rest = _as_at_call(request)
+    path = _path(request, folder, address)
+    if request.name.startswith("rename"):
+        world.overlay.rename(path, _path(request, rest[0], rest[1]))
+    elif request.name.startswith("unlink"):
+        world.overlay.remove(path)
+    else:
+        world.overlay.make_folder(path)
+    request.succeed()
 
 
 def _answer_exec(request: Request, world: World) -> None:
@@ -179,11 +252,14 @@ def _answer_exec(request: Request, world: World) -> None:
 class _Memory:
     """The memory of a process that waits for its answer."""
 
-    def __init__(self, pid: int) -> None:
-        self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    def __init__(self, pid: int, flags: int = os.O_RDONLY) -> None:
+        self._descriptor = os.open(f"/proc/{pid}/mem", flags)
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def write(self, address: int, content: bytes) -> None:
+        os.pwrite(self._descriptor, content, address)
 
     def string(self, address: int) -> str:
         chunks: list[bytes] = []

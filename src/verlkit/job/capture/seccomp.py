@@ -4,31 +4,37 @@ import ctypes
 import errno
 import fcntl
 import os
+import platform
 import struct
 import sys
 import termios
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from verlkit.errors import VerlkitError
 
 # Any call that is in none of these lists fails. That includes every way to make a socket.
+# ftruncate needs a descriptor that is open for writing, and those are all of scratch files.
 ALLOWED = """
-access alarm arch_prctl brk chdir clock_getres clock_gettime clock_nanosleep close close_range dup dup2 dup3 exit
-exit_group faccessat faccessat2 fadvise64 fchdir fstat fstatfs futex getcwd getdents64 getegid geteuid getgid
+alarm arch_prctl brk chdir clock_getres clock_gettime clock_nanosleep close close_range dup dup2 dup3 exit
+exit_group fadvise64 fchdir fstat fstatfs ftruncate futex getcwd getdents64 getegid geteuid getgid
 getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid
-gettimeofday getuid getxattr lgetxattr lseek lstat madvise mmap mprotect mremap munmap nanosleep newfstatat pipe pipe2
+gettimeofday getuid getxattr lgetxattr lseek madvise mmap mprotect mremap munmap nanosleep pipe pipe2
 poll ppoll pread64 pselect6 read readlink readlinkat readv restart_syscall rseq rt_sigaction rt_sigprocmask
 rt_sigreturn rt_sigsuspend sched_getaffinity sched_yield select sendmsg set_robust_list set_tid_address setitimer
-sigaltstack stat statfs statx sysinfo time timer_create timer_delete timer_settime times umask uname wait4 waitid write
+sigaltstack statfs sysinfo time timer_create timer_delete timer_settime times umask uname wait4 waitid write
 writev
 """
 # These report success and do nothing, so that a script goes on as it would on its cluster.
 PRETENDED = """
-chmod chown fchmod fchmodat fchown fchownat fdatasync flock fsync ftruncate kill link linkat mkdir mkdirat rename
-renameat renameat2 rmdir setpgid setpriority setrlimit setsid symlink symlinkat tgkill unlink unlinkat utimensat
+chmod chown fchmod fchmodat fchown fchownat fdatasync flock fsync kill link linkat rmdir setpgid setpriority setrlimit
+setsid symlink symlinkat tgkill utimensat
 """
-SUPERVISED = "open openat execve clone fork vfork"
+SUPERVISED = """
+access clone execve faccessat faccessat2 fork lstat mkdir mkdirat newfstatat open openat rename renameat renameat2 stat
+statx unlink unlinkat vfork
+"""
 # Call, the position of an argument, and the values allowed for it.
 ALLOWED_WITH = (
     ("fcntl", 1, (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL)),
@@ -40,6 +46,10 @@ ALLOWED_WITH = (
 _ALLOW, _NOTIFY, _ERRNO, _EQUALS = 0x7FFF0000, 0x7FC00000, 0x00050000, 4
 _RECEIVE, _SEND, _ADD_FD, _CONTINUE = 0xC0502100, 0xC0182101, 0x40182103, 1
 _SET_CHILD_SUBREAPER = 36
+# From <fcntl.h>, <linux/stat.h> and <asm/stat.h>.
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
+_STATX_BASIC_STATS, _STATX_BYTES = 0x7FF, 256
+_STAT_BYTES = 144 if platform.machine() == "x86_64" else 128
 _REQUEST = struct.Struct("=QIIiIQ6Q")
 
 
@@ -63,6 +73,10 @@ class Request:
 
     def proceed(self) -> None:
         self._answer(0, 0, _CONTINUE)
+
+    def succeed(self) -> None:
+        """Report success, and do nothing."""
+        self._answer(0, 0, 0)
 
     def fail(self, code: int) -> None:
         self._answer(0, -code, 0)
@@ -116,6 +130,18 @@ class Filter:
         fcntl.ioctl(listener, _RECEIVE, buffer)
         request_id, pid, _, number, _, _, *arguments = _REQUEST.unpack(buffer)
         return Request(listener, request_id, pid, self._names[number], tuple(arguments))
+
+    def file_status(self, call: str, file: Path) -> bytes:
+        """The structure that the kernel fills in for `statx`, or else for the other calls of the `stat` family."""
+        system_call = ctypes.CDLL(None).syscall
+        name = os.fsencode(file)
+        if call == "statx":
+            status = ctypes.create_string_buffer(_STATX_BYTES)
+            system_call(self._number("statx"), AT_FDCWD, name, 0, _STATX_BASIC_STATS, status)
+        else:
+            status = ctypes.create_string_buffer(_STAT_BYTES)
+            system_call(self._number("newfstatat"), AT_FDCWD, name, status, 0)
+        return status.raw
 
 
 def adopt_orphans(enabled: bool) -> None:

@@ -7,6 +7,10 @@ from pathlib import Path
 from verlkit.job.launch import Origin
 
 
+class LimitError(Exception):
+    """The launcher was ended before it had finished."""
+
+
 @dataclass(frozen=True)
 class Step:
     """A command that bash ran, recorded the first time and before any expansion."""
@@ -49,6 +53,7 @@ class TrainerCall:
     arguments: tuple[str, ...]
     submission: Submission | None
     ray_start: Call | None  # the last one before it
+    unknown_code: str | None  # what the script had run before it, from a file whose text is not known
 
 
 @dataclass
@@ -58,6 +63,8 @@ class Trace:
     calls: list[Call] = field(default_factory=list)  # all the others
     doubtful_commands: set[str] = field(default_factory=set)  # programs and functions whose output is not the real one
     missing_scripts: list[str] = field(default_factory=list)  # to be sourced or run
+    doubtful_files: dict[str, str] = field(default_factory=dict)  # read before a trainer -> why the text may differ
+    unknown_code: str | None = None  # the first of them that was sourced or run, in words
     missing_folders: set[str] = field(default_factory=set)
     passed_guards: list[Origin] = field(default_factory=list)
     cut_loops: list[Origin] = field(default_factory=list)

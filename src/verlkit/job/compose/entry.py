@@ -79,11 +79,11 @@ def find_entry(launch: Launch, flags: dict[str, Argument], verl: Verl) -> Entry:
         folder = _search_folder(path if "://" in path else str(folder), launch, verl) or folder
     extra = [launch.directory / flags["--config-dir"].text] if "--config-dir" in flags else []
     name = asked_name or declared[1]
+    is_made = any(os.path.normpath(place / f"{name}.yaml") in launch.made_files for place in (folder, *extra))
     for place in (folder, *extra):
-        if (primary := place / f"{name}.yaml").is_file():
+        if (primary := place / f"{name}.yaml").is_file() and not is_made:  # or what is saved there is out of date
             listed = (_search_folder(url, launch, verl) for url in _search_path(primary, launch))
             return Entry(folder.resolve(), name, (*extra, *filter(None, listed)))
-    is_made = any(os.path.normpath(place / f"{name}.yaml") in launch.made_files for place in (folder, *extra))
     if is_made or not all(place.is_dir() for place in (folder, *extra)):
         return replace(stand_in, stands_in_for=str((extra[0] if extra else folder) / f"{name}.yaml"))
     choices = ", ".join(sorted(path.stem for path in folder.glob("[!_]*.yaml")))
