@@ -47,7 +47,7 @@ __verlkit_step() {
     esac
     # Whatever is read for such a command, also by the subshells in its words, becomes part of the script.
     case $BASH_COMMAND in
-    source\ * | .\ * | eval\ * | 'export $('* | 'export `'*)
+    source\ * | .\ * | eval\ * | export\ [\$\`]*)
         __verlkit_loading=$BASH_SUBSHELL
         __verlkit_note loading
         ;;
