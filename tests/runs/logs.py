@@ -1,6 +1,8 @@
 """Made-up logs in the shape of verl's. Their figures are test data, not results."""
 
 import json
+import random
+import uuid
 
 from click.testing import CliRunner
 
@@ -36,6 +38,33 @@ def steps(first, last, reward=lambda step: None):
 def launched(body, status=0, recipe="toy", device="cpu", devices=4, planned=100):
     ending = "" if status is None else f"verlkit exit: status={status}\n"
     return f"verlkit launch: format=1 recipe={recipe} device={device} devices={devices} steps={planned}\n{body}{ending}"
+
+
+def evaluated(status=0):
+    log = launched(line(100, {"val-core/gsm8k/acc/mean@1": 0.9}), status)
+    return log.replace("\n", " mode=evaluation\n", 1)
+
+
+def lost(prompt=0, rollouts=4, ending="", error="KeyError: 'answer'"):
+    """What verl logs when the reward function raises for some rollouts of one prompt."""
+    uid = uuid.UUID(int=random.Random(prompt).getrandbits(128), version=4)
+    lines = [
+        f"ERROR:2030-01-01 11:45:33,444:Error in _run_prompt for uid={uid}{ending}",
+        "Traceback (most recent call last):",
+        '  File "/mnt/team/reward.py", line 4, in compute_score',
+        error,
+    ]
+    return "".join(f"\x1b[36m(AgentLoopWorkerTQ pid=9)\x1b[0m {text}\n" for text in lines) * rollouts
+
+
+def lossy_steps(count, each=1, first=1, last=100):
+    """The first `count` steps lose `each` prompts."""
+    text = ""
+    for step in range(first, last + 1):
+        if step < first + count:
+            text += "".join(lost(f"{step}-{prompt}") for prompt in range(each))
+        text += line(step)
+    return text
 
 
 def save(path, content):

@@ -2,11 +2,12 @@ import csv
 import gzip
 import io
 import json
+import pprint
 import re
 
 import pytest
 
-from tests.runs.logs import PREFIX, launched, line, metrics, report, save, steps, verlkit
+from tests.runs.logs import PREFIX, as_json, evaluated, launched, line, metrics, report, save, steps, verlkit
 from verlkit.runs import logfile
 from verlkit.runs.follow import follow
 
@@ -73,6 +74,64 @@ def test_a_log_cut_anywhere_never_gives_a_wrong_value(tmp_path):
 def test_old_trainers_start_at_step_0_and_log_no_throughput(tmp_path):
     run = report(save(tmp_path / "run.log", "".join(line(n, {"critic/score/mean": n}) for n in range(20))))
     assert (run["steps"], run["reward_first"], run["throughput_per_device"]) == (20, 4.5, None)
+
+
+@pytest.mark.parametrize("count", range(2, 23))
+def test_the_first_and_the_last_window_never_overlap(tmp_path, count):
+    run = report(save(tmp_path / "run.log", steps(1, count, lambda step: step)))
+    window = min(10, count // 2)
+    assert (run["reward_window"], run["reward_first"]) == (window, (1 + window) / 2)
+    assert (run["reward_change"], run["warnings"]) == (count - window, [])
+
+
+@pytest.mark.parametrize("log", [line(1), line(1) + line(2, metrics(2, "nan"))])
+def test_one_reward_has_no_change(tmp_path, log):
+    path = save(tmp_path / "run.log", log)
+    assert (report(path)["reward_first"], report(path)["reward_change"]) == (0.005, None)
+    text = verlkit("report", path).stdout
+    assert ("0.0050 (critic/rewards/mean, one step)" in text, "  change" in text) == (True, False)
+    assert verlkit("report", path, "--min-gain", -1).exit_code == 1
+
+
+@pytest.mark.parametrize("prefix", ["", "\x1b[36m(main_task pid=7)\x1b[0m "])
+@pytest.mark.parametrize("number", ["{}", "np.float64({})"])
+@pytest.mark.parametrize("sources", [["a"], ["openai/gsm8k", "lighteval/MATH", "a set with a long name " * 4]])
+@pytest.mark.parametrize(("validated", "first_step"), [(4, 0), (0, -1)])
+def test_verl_0_1_only_prints_its_first_and_last_validation(
+    tmp_path, monkeypatch, prefix, number, sources, validated, first_step
+):
+    def printed(when, score):
+        scores = ", ".join(f"'test_score/{source}': {number.format(score)}" for source in sources)
+        lines = pprint.pformat(f"{when} validation metrics: {{{scores}}}").splitlines()
+        return "".join(f"{prefix}{text}\n(WorkerDict pid=8) {'noise'!r}\n" for text in lines)
+
+    log = printed("Initial", 0.123456789)
+    for step in range(8):
+        scores = {f"val/test_score/{source}": 0.75 for source in sources if step == validated}
+        log += line(step, scores | {"critic/rewards/mean": step}, prefix)
+    monkeypatch.setattr(logfile, "BLOCK_BYTES", 50)
+    run = report(save(tmp_path / "run.log", log + printed("Final", 0.5)))
+    score = {"first_step": first_step, "first": 0.123456789, "best_step": validated, "best": 0.75}
+    assert run["validation"] == {f"val/test_score/{name}": score | {"last_step": 7, "last": 0.5} for name in sources}
+    assert run["steps"] == 8
+
+
+@pytest.mark.parametrize("status", [0, 1, None])
+def test_an_evaluation_does_not_change_its_run(tmp_path, status):
+    training = save(tmp_path / "logs/2.log", launched(steps(1, 100)))
+    before = report(tmp_path), as_json("compare", training, tmp_path)
+    save(tmp_path / "logs/1.log.gz", gzip.compress(evaluated(status).encode()))
+    newest = save(tmp_path / "logs/3.log", evaluated(status).replace("\n", "\r\n"))
+    assert (report(tmp_path), as_json("compare", training, tmp_path)) == before
+    assert list(follow(tmp_path, wait=pytest.fail))[-1].startswith("step 100/100")
+    assert as_json("explain", tmp_path)["path"] == str(newest)
+
+
+def test_an_evaluation_by_itself_is_read(tmp_path):
+    log = save(tmp_path / "logs/1.log", evaluated())
+    save(tmp_path / "logs/2.log", evaluated())
+    for path in (log, tmp_path):
+        assert report(path)["validation"]["val-core/gsm8k/acc/mean@1"]["last"] == 0.9
 
 
 def test_nan_and_truncation_are_warned_of_and_json_stays_valid(tmp_path):

@@ -21,7 +21,7 @@ from verlkit.runs.run import Run
 @click.argument("candidate", type=click.Path(path_type=Path))
 @click.option("--recipe", metavar="NAME", help="Whose pass marks apply. Default: the recipe that CANDIDATE names.")
 @click.option("--min-steps", type=int, help="Steps that the candidate must have done.")
-@click.option("--min-gain", type=float, help="Least rise from the first-10 to the last-10 mean.")
+@click.option("--min-gain", type=float, help="Least rise from the first to the last mean reward.")
 @click.option("--max-reward-error", type=float, help="Largest mean absolute error of the smoothed reward.")
 @click.option("--min-throughput-ratio", type=float, help="Least throughput per device, as a share of the baseline's.")
 @click.option("--metric", metavar="KEY", help="Take this key, or column of an export, as the reward.")

@@ -24,7 +24,7 @@ from verlkit.runs.summary import Summary, summarize
 @click.option("--join", is_flag=True, help="The logs are attempts of one run, oldest first.")
 @click.option("--follow", "live", is_flag=True, help="Show steps as they come, and report when the run ends.")
 @click.option("--metric", metavar="KEY", help="Take this key as the reward.")
-@click.option("--min-gain", type=float, help="Exit 1 unless the last-10 mean is this much above the first-10 mean.")
+@click.option("--min-gain", type=float, help="Exit 1 unless the last mean reward is this much above the first.")
 @click.option("--recipe", metavar="NAME", help="Exit 1 unless the run meets this recipe's pass marks.")
 def command(
     logs: tuple[Path, ...],

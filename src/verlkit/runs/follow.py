@@ -6,7 +6,7 @@ from pathlib import Path
 
 from verlkit.errors import VerlkitError
 from verlkit.runs.export import is_export
-from verlkit.runs.logfile import MAX_LINE_BYTES, attempt_logs
+from verlkit.runs.logfile import MAX_LINE_BYTES, training_logs
 from verlkit.runs.parse import LogParser
 from verlkit.runs.run import Run
 from verlkit.runs.summary import WINDOW, finite, mean
@@ -19,7 +19,7 @@ def follow(path: Path, metric: str | None = None, wait: Callable[[], object] = l
         raise VerlkitError(f"cannot follow {path}: give a plain log or a run folder that exists")
     log, offset, shown = None, 0, -1
     while True:
-        newest = attempt_logs(path)[-1]
+        newest = training_logs(path)[-1]
         if newest != log or newest.stat().st_size < offset:  # the next attempt, or a log written anew
             log, offset, shown, parser = newest, 0, -1, LogParser(newest, metric)
         with newest.open("rb") as file:
@@ -44,7 +44,7 @@ def _whole_lines(data: bytes) -> bytes:
 def _restarts(folder: Path, failed: Path, wait: Callable[[], object]) -> bool:
     """A launcher that restarts opens its next log within seconds."""
     for _ in range(5):
-        if attempt_logs(folder)[-1] != failed:
+        if training_logs(folder)[-1] != failed:
             return True
         wait()
     return False

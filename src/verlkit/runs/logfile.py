@@ -10,6 +10,7 @@ from verlkit.errors import VerlkitError
 
 BLOCK_BYTES = 1 << 19  # small enough to stay in the processor's cache between reading and scanning
 MAX_LINE_BYTES = 1 << 24
+EXCERPT_BYTES = 1 << 16
 COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
 _GZIP = b"\x1f\x8b"
@@ -31,6 +32,21 @@ def attempt_logs(path: Path) -> list[Path]:
             if logs := [log for pattern in patterns for log in folder.glob(pattern) if log.is_file()]:
                 return sorted(logs, key=_natural_order)
     raise VerlkitError(f"{path} holds no *.log file, and neither does {path / 'logs'}")
+
+
+def training_logs(path: Path) -> list[Path]:
+    """The attempts that make up a run's curve. Evaluations count only where there is nothing else."""
+    logs = attempt_logs(path)
+    if len(logs) == 1:  # it may be a pipe, which can be read only once
+        return logs
+    return [log for log in logs if not is_evaluation(log)] or logs
+
+
+def is_evaluation(log: Path) -> bool:
+    """Whether a launcher wrote this log for `trainer.val_only`."""
+    first_block = next(read_blocks(log), b"")
+    first_line = first_block.partition(b"\n")[0]
+    return b"verlkit launch: " in first_line and b"mode=evaluation" in first_line.split()
 
 
 def _natural_order(path: Path) -> list[str]:
@@ -68,6 +84,19 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
             raise VerlkitError(f"{path} {problem}")
     if len(_CONTROL_RUN.findall(head)) > _MAX_CONTROL_RUNS:
         raise VerlkitError(f"{path} is not text, so it is not a log")
+
+
+class Excerpt:
+    """The lines from some place in a log on, gathered from as many blocks as they span."""
+
+    def __init__(self, block: bytes, offset: int) -> None:
+        start = line_around(block, offset)[0]
+        self.text = block[start : offset + EXCERPT_BYTES]
+
+    def extend(self, block: bytes) -> None:
+        missing = EXCERPT_BYTES - len(self.text)
+        if missing > 0:
+            self.text += block[:missing]
 
 
 def line_around(block: bytes, offset: int) -> tuple[int, int]:

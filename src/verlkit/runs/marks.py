@@ -15,7 +15,7 @@ class Marks:
 
     min_steps: int = 100
     min_slope: float = 0.0  # to be exceeded
-    min_gain: float = 0.0  # from the first-10 to the last-10 mean, which must rise unless this is negative
+    min_gain: float = 0.0  # from the first to the last mean reward, which must rise unless this is negative
     max_reward_error: float = 0.04
     smoothing_steps: int = WINDOW
     min_throughput: float | None = None  # tokens a second, per device

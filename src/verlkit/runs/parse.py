@@ -11,8 +11,10 @@ from pathlib import Path
 
 from verlkit.errors import VerlkitError
 from verlkit.runs.export import is_export, read_export
-from verlkit.runs.logfile import COLOUR, attempt_logs, line_around, read_blocks
-from verlkit.runs.run import Launch, Run
+from verlkit.runs.logfile import COLOUR, Excerpt, line_around, read_blocks, training_logs
+from verlkit.runs.losses import LOSS_LINE, LossCounter
+from verlkit.runs.printed_scores import PRINTED_SCORES, printed_scores
+from verlkit.runs.run import REPLACED_PROMPT_KEYS, Launch, Run
 from verlkit.runs.scan import Scanner
 
 LAUNCH_FORMAT = 1
@@ -23,13 +25,18 @@ EXIT_LINE = rb"verlkit exit: status=(\d{1,3})\b"
 
 _JSON_LINE = rb'"step": ?\d{1,12}(?:, ?"data"|\})'
 _PLANNED_LINE = rb"Total training steps: \d"
-_CONSOLE, _JSON, _PLANNED, _LAUNCH = range(4)
+# In a trace of the command, and then in the config that verl prints. Many lines have "batch_size", so the scan is
+# twice as fast when it looks only for the start of the key.
+_BATCH_SIZE_LINE = rb"[.']train_batch"
+_BATCH_SIZE_VALUE = re.compile(rb"_size(?:=|': )(\d{1,12})")
+_VALIDATION_SIZE_LINE = rb"val dataset size: \d"
+_CONSOLE, _JSON, _PLANNED, _LAUNCH, _LOSS, _BATCH_SIZE, _VALIDATION_SIZE, _SCORES = range(8)
 
 # Only what a summary uses is kept; a step line has up to a few hundred keys.
 _KEPT_KEYS = (
     r"critic/(?:rewards/mean|score/mean|grad_norm)|actor/(?:grad_norm|pg_loss|loss|entropy)|train/(?:loss|grad_norm)"
     r"|response_length/(?:mean|clip_ratio)|response/aborted_ratio|(?:actor/)?perf/[\w/]+|timing_s/\w+"
-    r"|val(?:-core)?/[^:\r\n]+"
+    r"|val(?:-core)?/[^:\r\n]+|" + "|".join(REPLACED_PROMPT_KEYS)
 )
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))"
 _WRAPPER = r"(?:[a-z][\w.]*\()?"  # np.float64(
@@ -41,7 +48,22 @@ Pairs = tuple[tuple[str, ...], list[float]]
 
 @cache
 def _scanner() -> Scanner:
-    return Scanner({_CONSOLE: STEP_LINE, _JSON: _JSON_LINE, _PLANNED: _PLANNED_LINE, _LAUNCH: LAUNCH_LINE})
+    patterns = {
+        _CONSOLE: STEP_LINE,
+        _JSON: _JSON_LINE,
+        _PLANNED: _PLANNED_LINE,
+        _LAUNCH: LAUNCH_LINE,
+        _LOSS: LOSS_LINE,
+        _BATCH_SIZE: _BATCH_SIZE_LINE,
+        _VALIDATION_SIZE: _VALIDATION_SIZE_LINE,
+        _SCORES: PRINTED_SCORES,
+    }
+    return Scanner(patterns)
+
+
+def _number_from(block: bytes, end: int) -> int:
+    """The number whose first digit ends a hit."""
+    return int(re.findall(rb"\d+", block[end - 1 : end + 11])[0])
 
 
 class LogParser:
@@ -56,8 +78,16 @@ class LogParser:
         self._kept_cells = lru_cache(64)(self._find_kept_cells)
         self._closing_keys: set[str] = set()
         self._last_blocks = (b"", b"")
+        self._batch_size: int | None = None
+        self._validation_size: int | None = None
+        self._loss_counter = LossCounter()
+        self._first_error: Excerpt | None = None
+        self._printed_scores: dict[bool, Excerpt] = {}  # by whether they are the final ones
 
     def feed(self, block: bytes) -> None:
+        for excerpt in (self._first_error, *self._printed_scores.values()):
+            if excerpt:
+                excerpt.extend(block)
         if not self._last_blocks[1]:
             self._read_progress(block)
         self._last_blocks = (self._last_blocks[1], block)
@@ -75,9 +105,18 @@ class LogParser:
             elif kind == _LAUNCH:
                 self._begin_attempt()
                 self._read_launch(block[end - len(b"format=") : line_around(block, end - 1)[1]])
-            elif planned := re.match(rb"\d+", block[end - 1 : end + 11]):
+            elif kind == _PLANNED:
                 self._begin_attempt()
-                self.run.planned_steps = int(planned[0])
+                self.run.planned_steps = _number_from(block, end)
+            elif kind == _LOSS:
+                self._read_loss(block, end)
+            elif kind == _BATCH_SIZE:
+                self._read_batch_size(block, end)
+            elif kind == _VALIDATION_SIZE:
+                self._validation_size = _number_from(block, end)
+            elif kind == _SCORES:
+                is_final = block.endswith(b"Final validation metrics: {'test_score/", 0, end)
+                self._printed_scores[is_final] = Excerpt(block, end)
 
     def result(self) -> Run:
         """The run so far. How it ended is in the log's tail, so only the tail is searched."""
@@ -92,6 +131,10 @@ class LogParser:
         return self._joined()
 
     def _joined(self) -> Run:
+        self._add_printed_scores()
+        self.run.batch_size, self.run.validation_size = self._batch_size, self._validation_size
+        self.run.losses = self._loss_counter.losses
+        self.run.losses.first_error = self._first_error.text if self._first_error else b""
         if self._earlier is None:
             return self.run
         joined = deepcopy(self._earlier)
@@ -103,6 +146,31 @@ class LogParser:
         if self.run.training_steps():
             self._earlier = self._joined()
             self.run = Run(self.run.path, chosen_reward=self.run.chosen_reward, launch=self.run.launch)
+        self._loss_counter = LossCounter()
+        self._first_error = None
+
+    def _read_batch_size(self, block: bytes, end: int) -> None:
+        size = _BATCH_SIZE_VALUE.match(block, end)
+        if size:
+            self._batch_size = int(size[1])
+
+    def _read_loss(self, block: bytes, end: int) -> None:
+        if self._first_error is None:
+            self._first_error = Excerpt(block, end)
+        line_end = block.find(b"\n", end)
+        rest_of_line = block[end:line_end] if line_end >= 0 else block[end:]
+        self._loss_counter.read_error(rest_of_line, has_uid=block.endswith(b"uid=", 0, end))
+
+    def _add_printed_scores(self) -> None:
+        for is_final, excerpt in self._printed_scores.items():
+            if is_final:
+                step = max(self.run.training_steps(), default=0)
+            else:
+                # verl 0.1 calls its first update step 0, and may validate after it.
+                has_one_step = self.run.training_steps() == [0]
+                step = -1 if has_one_step or 0 in self.run.validation_steps() else 0
+            self.run.metrics.add(step, printed_scores(excerpt.text))
+        self._printed_scores.clear()
 
     def _read_console(self, record: bytes, is_open: bool) -> None:
         if b"\x1b" in record:
@@ -122,6 +190,7 @@ class LogParser:
         if keys:
             self._closing_keys.add(closing_key)
             self.run.metrics.add_row(step, keys, values)
+            self._loss_counter.end_step(step)
 
     def _split_pairs(self, text: str) -> Pairs | None:
         """The quick way, for a line that holds nothing but keys and numbers."""
@@ -159,6 +228,7 @@ class LogParser:
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             return  # a cut line, or some other program's JSON
         self.run.metrics.add(step, numbers)
+        self._loss_counter.end_step(step)
 
     def _read_progress(self, text: bytes) -> None:
         if self.run.planned_steps is None and (progress := _PROGRESS_TOTAL.search(text)):
@@ -187,7 +257,7 @@ def read_attempt(path: Path, metric: str | None = None) -> Run:
 
 def read_run(paths: Sequence[Path], metric: str | None = None) -> Run:
     """One run from its attempts, oldest first. A path is a log, a run folder, or a CSV export of a curve."""
-    run, *resumed = (read_attempt(log, metric) for path in paths for log in attempt_logs(path))
+    run, *resumed = (read_attempt(log, metric) for path in paths for log in training_logs(path))
     for attempt in resumed:
         run.resume_with(attempt)
     run.path = str(paths[0])

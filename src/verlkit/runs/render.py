@@ -7,7 +7,7 @@ from verlkit.runs import terminal
 from verlkit.runs.compare import Comparison
 from verlkit.runs.marks import Outcome
 from verlkit.runs.run import Run
-from verlkit.runs.summary import WINDOW, Summary, finite
+from verlkit.runs.summary import Summary, finite
 from verlkit.tables import UNKNOWN, csv_table, escape_markdown, markdown_table, number, printable
 
 Row = tuple[str, str]
@@ -70,7 +70,18 @@ def verdict(outcomes: Sequence[Outcome]) -> str:
 def reward_span(summary: Summary) -> str:
     if summary.reward_first is None:
         return UNKNOWN
+    if summary.reward_change is None:
+        return f"{summary.reward_first:.4f}"
     return f"{summary.reward_first:.4f} to {summary.reward_last:.4f}"
+
+
+def reward_windows(summary: Summary) -> str:
+    """The steps that `reward_span` is about."""
+    if summary.reward_change is None:
+        return "one step"
+    if summary.reward_window == 1:
+        return "first and last step"
+    return f"first and last {summary.reward_window} steps"
 
 
 def _summary_rows(summary: Summary) -> list[Row]:
@@ -78,8 +89,8 @@ def _summary_rows(summary: Summary) -> list[Row]:
     if summary.status:
         rows.insert(0, ("recipe", f"{summary.recipe}, {summary.status} on {summary.device}"))
     if summary.reward_first is not None:
-        window = min(WINDOW, summary.steps)
-        rows.append(("reward", f"{reward_span(summary)} ({summary.reward_key}, first and last {window} steps)"))
+        rows.append(("reward", f"{reward_span(summary)} ({summary.reward_key}, {reward_windows(summary)})"))
+    if summary.reward_change is not None:
         rows.append(("change", f"{summary.reward_change:+.4f}, slope {number(summary.reward_slope, '+.3g')} a step"))
     for key, score in summary.validation.items():
         text = f"{score.last:.4f} at step {score.last_step}"

@@ -6,9 +6,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from verlkit.runs.losses import Losses
+
 Curve = dict[int, float]  # by step, in ascending order
 
 REWARD_KEYS = ("critic/rewards/mean", "critic/score/mean")
+# Prompts that a step tried, and replaced by others.
+REPLACED_PROMPT_KEYS = ("training/filter_groups/evicted_samples", "training/rollout_failure/evicted_samples")
 # A step that logs none of these only validated.
 _TRAINING_KEYS = (*REWARD_KEYS, "timing_s/step", "perf/throughput", "actor/pg_loss", "actor/grad_norm", "train/loss")
 
@@ -92,6 +96,9 @@ class Run:
     reached_end: bool = False  # the trainer printed its closing line
     crashed: bool = False  # a traceback follows the last step
     attempts: int = 1
+    batch_size: int | None = None  # prompts in a step
+    validation_size: int | None = None  # prompts in a validation
+    losses: Losses = field(default_factory=Losses)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -104,6 +111,9 @@ class Run:
 
     def training_steps(self) -> list[int]:
         return self.metrics.steps(_TRAINING_KEYS) or self.metrics.steps([self.chosen_reward or ""])
+
+    def validation_steps(self) -> list[int]:
+        return self.metrics.steps([key for key in self.metrics.names() if key.startswith("val")])
 
     def finished(self) -> bool | None:
         """Whether the run did all that it planned; None when the log does not tell."""
@@ -119,6 +129,13 @@ class Run:
     def resume_with(self, later: "Run") -> None:
         """Join the next attempt. What this one did after the checkpoint was lost, so it is dropped."""
         earlier_steps, later_steps = self.training_steps(), later.training_steps()
+        if not earlier_steps or (later_steps and later_steps[0] <= earlier_steps[0]):
+            self.losses = Losses()
+        elif later_steps:
+            self.losses = self.losses.before(later_steps[0])
+        self.losses = self.losses.joined_with(later.losses)
+        self.batch_size = later.batch_size or self.batch_size
+        self.validation_size = later.validation_size or self.validation_size
         if earlier_steps and later_steps:
             if later_steps[0] <= earlier_steps[0]:
                 self.warnings = [f"{later.path} starts over at step {later_steps[0]}: the logs before it are left out"]

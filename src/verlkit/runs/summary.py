@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from verlkit.runs.lost_prompts import loss_warning
 from verlkit.runs.run import Curve, Run
 
-WINDOW = 10  # steps in the first and the last mean
+WINDOW = 10  # steps in the first and the last mean, where the run is long enough
 _MOSTLY = 0.5
 # Timers that other timers contain.
 _NESTED_TIMERS = {"step", "generate_sequences", "reshard", "generation_timing", "start_profile", "stop_profile"}
@@ -49,6 +50,8 @@ class Summary:
     peak_allocated_gib: float | None
     peak_reserved_gib: float | None
     peak_host_gib: float | None
+    reward_window: int  # steps in each of the two means
+    lost_rollouts: int  # prompts
     warnings: list[str]
 
 
@@ -85,7 +88,8 @@ def summarize(run: Run) -> Summary:
     steps = run.training_steps()
     reward = finite(run.reward())
     rewards = list(reward.values())
-    first, last = mean(rewards[:WINDOW]), mean(rewards[-WINDOW:])
+    window = _window(len(rewards))
+    first, last = mean(rewards[:window]), mean(rewards[-window:])
     throughputs = finite(run.metrics.curve("perf/throughput"))
     throughput = mean(throughputs.values())
     seconds = finite(run.metrics.curve("timing_s/step") or run.metrics.curve("perf/time_per_step"))
@@ -104,7 +108,7 @@ def summarize(run: Run) -> Summary:
         reward_key=run.reward_key,
         reward_first=first,
         reward_last=last,
-        reward_change=None if first is None or last is None else last - first,
+        reward_change=None if first is None or last is None or len(rewards) == 1 else last - first,
         reward_slope=slope(reward),
         validation={key: _score(key, curve) for key, curve in validation_curves(run).items()},
         devices=devices,
@@ -116,8 +120,15 @@ def summarize(run: Run) -> Summary:
         peak_allocated_gib=_peak(run, "max_memory_allocated_gb"),
         peak_reserved_gib=_peak(run, "max_memory_reserved_gb"),
         peak_host_gib=_peak(run, "cpu_memory_used_gb"),
+        reward_window=window,
+        lost_rollouts=run.losses.total,
         warnings=[*run.warnings, *_course_warnings(run, steps), *_metric_warnings(run)],
     )
+
+
+def _window(rewards: int) -> int:
+    """At most half of the run, so that no step counts in both means. A single reward is the first and the last."""
+    return 1 if rewards == 1 else min(WINDOW, rewards // 2)
 
 
 def _score(key: str, curve: Curve) -> Score:
@@ -163,8 +174,8 @@ def _course_warnings(run: Run, steps: list[int]) -> Iterator[str]:
         yield f"the run failed with status {run.exit_status}: `verlkit explain` names the cause"
     elif run.finished() is False:
         yield "the run is unfinished: it is still going, or it was stopped"
-    if 0 < len(steps) < 2 * WINDOW:
-        yield f"with fewer than {2 * WINDOW} steps, the first and the last {WINDOW} overlap"
+    if run.losses.total:
+        yield loss_warning(run)
 
 
 def _metric_warnings(run: Run) -> Iterator[str]:
