@@ -72,6 +72,42 @@ def all_recipes() -> list[Recipe]:
     return [read_recipe(path.parent) for path in sorted(recipes_root().glob("*/recipe.toml"))]
 
 
+def enclosing_checkout() -> Path | None:
+    """The clone that the current directory is in. It need not be the one that verlkit was installed from."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if any(folder.glob("recipes/*/recipe.toml")) and not _is_installed_package(folder):
+            return folder
+    return None
+
+
+def find_writable_recipe(name: str) -> Recipe:
+    """Like `find_recipe`, for a command that adds files: a name is looked up where the user stands."""
+    folders = [Path(name)]
+    checkout = enclosing_checkout()
+    if checkout and "/" not in name:
+        folders.insert(0, checkout / "recipes" / name)
+    for folder in map(Path.resolve, folders):
+        if not (folder / "recipe.toml").is_file():
+            continue
+        if _is_installed_package(folder.parent.parent):
+            raise VerlkitError(f"{folder} is part of the installed verlkit: run this in a clone of the repository")
+        return read_recipe(folder)
+    if "/" in name:
+        raise VerlkitError(f"{name} holds no recipe.toml")
+    if checkout is None:
+        raise VerlkitError(
+            f"{Path.cwd()} is not in a clone of the repository, so there is no recipes/{name} to write to. "
+            "Run this in your clone, or give the recipe's folder"
+        )
+    names = sorted(path.parent.name for path in checkout.glob("recipes/*/recipe.toml"))
+    raise VerlkitError(f"no recipe in {checkout} is called {name!r}. Choose from: {', '.join(names)}")
+
+
+def _is_installed_package(folder: Path) -> bool:
+    return folder.name == __package__ and (folder / "__init__.py").is_file()
+
+
 def find_recipe(name: str) -> Recipe:
     """The recipe called `name`, or the one in the folder `name`. With a slash it is always a folder."""
     for folder in [Path(name)] if "/" in name else [recipes_root() / name, Path(name)]:

@@ -23,4 +23,5 @@ def toy_recipe(tmp_path, monkeypatch):
     save(root / "results/reported.toml", "format = 1\n")
     for module in (catalogue, tables):
         monkeypatch.setattr(module, "recipes_root", lambda: root / "recipes")
+    monkeypatch.chdir(root)
     return root / "recipes/toy"

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from tests.runs.logs import launched, report, save, steps, verlkit
+from tests.runs.logs import evaluated, launched, line, lossy_steps, lost, report, save, steps, verlkit
 from verlkit.catalogue import find_recipe, read_recipe
 from verlkit.cli import results
 from verlkit.results import publish
@@ -14,6 +14,8 @@ from verlkit.results.status import recipe_status
 from verlkit.results.tables import repository_root
 
 STEPS = "saved to /mnt/team/run on 10.1.2.3\n" + steps(1, 100)
+BATCH = "'train_batch_size': 10,\n"
+LARGE_VALIDATION = "val dataset size: 5000\n" + line(0, {"val-core/gsm8k/acc/mean@1": 0.1})
 
 
 @pytest.fixture
@@ -27,6 +29,8 @@ def publish_logs(tmp_path, toy_recipe, monkeypatch):
         for day, log in enumerate(logs, 1):
             stamp = f"2030010{day}T000000Z"
             save(folder / f"logs/{stamp}.log", log)
+            if "mode=evaluation" in log:
+                continue
             save(folder / f"launches/{stamp}/run.sh", (toy_recipe / "run.sh").read_text())
             save(folder / f"launches/{stamp}/arguments.txt", "data.train_files=/mnt/team/a.parquet\nAPI_KEY=abc\n")
             save(folder / f"launches/{stamp}/versions.txt", "verl 0.9.1\n")
@@ -71,6 +75,15 @@ def test_only_the_recipe_s_own_hardware_makes_it_measured(publish_logs, toy_reci
         ([launched(STEPS, status=None)], [], "has not finished"),
         ([launched(steps(1, 3), device="npu")], [], "misses min_steps"),
         ([launched(STEPS), launched(steps(101, 102), device="npu")], [], "different devices"),
+        ([evaluated()], [], "only evaluations"),
+        ([launched(lost() + STEPS)], [], "a rehearsal may lose no prompt"),
+        ([launched(lossy_steps(11), device="npu")], [], "lost 11 prompts in 100 steps"),
+        ([launched(BATCH + lossy_steps(100) + lost(), device="npu")], [], "lost 101 of 1000 prompts (10.1%)"),
+        (
+            [launched(BATCH + LARGE_VALIDATION + lossy_steps(100, each=2), device="npu")],
+            [],
+            "without a validation lost too many, 200 of 1000 prompts",
+        ),
         ([STEPS], [], "not written by a recipe's launcher"),
     ],
 )
@@ -78,6 +91,65 @@ def test_unearned_evidence_is_refused(publish_logs, toy_recipe, logs, options, m
     result = publish_logs(*logs, options=options)
     assert (result.exit_code, message in result.stderr) == (1, True)
     assert list(toy_recipe.glob("logs/*")) == []
+
+
+@pytest.mark.parametrize(("opening", "count"), [("", 10), (BATCH, 100)])
+def test_a_small_loss_is_recorded(publish_logs, toy_recipe, opening, count):
+    assert publish_logs(launched(opening + lossy_steps(count), device="npu")).exit_code == 0
+    [record] = toy_recipe.glob("logs/*/summary.json")
+    # The figure is read from the sanitized log, so that has to keep the uids of the prompts apart.
+    assert json.loads(record.read_text())["summary"]["lost_rollouts"] == count
+    assert "/mnt/team" not in record.read_text()
+
+
+def test_evaluations_are_no_part_of_the_evidence(publish_logs, toy_recipe):
+    assert publish_logs(evaluated(), launched(STEPS, device="npu"), evaluated(status=1)).exit_code == 0
+    assert [log.relative_to(toy_recipe).as_posix() for log in toy_recipe.glob("logs/*/*.log")] == [
+        "logs/npu-20300102T000000Z/attempt-1.log"
+    ]
+
+
+def test_a_longer_result_is_replaced_only_when_asked(publish_logs, toy_recipe):
+    publish_logs(launched(steps(1, 50)))
+    refused = publish_logs(launched(steps(1, 2)))
+    assert (refused.exit_code, report(toy_recipe / "logs/cpu")["steps"]) == (1, 50)
+    assert "a run of 50 steps, and this one has 2" in refused.stderr
+    assert publish_logs(launched(steps(1, 2)), options=["--replace"]).exit_code == 0
+    assert report(toy_recipe / "logs/cpu")["steps"] == 2
+
+
+@pytest.mark.parametrize("place", ["", "results", "recipes/toy"])
+def test_the_result_goes_into_the_clone_that_the_user_is_in(publish_logs, toy_recipe, tmp_path, monkeypatch, place):
+    clone = shutil.copytree(toy_recipe.parents[1], tmp_path / "clone")
+    monkeypatch.chdir(clone / place)
+    assert publish_logs(launched(STEPS)).exit_code == 0
+    assert report(clone / "recipes/toy/logs/cpu")["steps"] == 100
+    assert make_results().exit_code == 2  # this verlkit would write into the other one
+    assert not (toy_recipe / "logs").exists()
+
+
+@pytest.mark.parametrize("place", ["", "verlkit", "verlkit/recipes"])
+def test_nothing_goes_into_the_installed_package(publish_logs, toy_recipe, tmp_path, monkeypatch, place):
+    package = shutil.copytree(toy_recipe.parents[1], tmp_path / "verlkit")
+    save(package / "__init__.py", "")
+    monkeypatch.chdir(tmp_path / place)
+    result = publish_logs(launched(STEPS))
+    assert (result.exit_code, "clone of the repository" in result.stderr) == (2, True)
+    assert list(tmp_path.glob("*/recipes/toy/logs")) == []
+
+
+def test_a_summary_of_the_first_release_opens_and_is_renewed(publish_logs, toy_recipe):
+    publish_logs(launched(steps(1, 3)))
+    path = toy_recipe / "logs/cpu/summary.json"
+    right = path.read_text()
+    old = json.loads(right)
+    del old["summary"]["reward_window"], old["summary"]["lost_rollouts"]
+    old["summary"] |= {"reward_first": 0.01, "reward_last": 0.01, "reward_change": 0.0}
+    path.write_text(json.dumps(old))
+    assert recipe_status(read_recipe(toy_recipe)) == "rehearsed"
+    assert make_results().exit_code == 0
+    assert path.read_text() == right
+    assert "0.0050 to 0.0150 (first and last step)" in (toy_recipe.parents[1] / "results/README.md").read_text()
 
 
 def test_tables_follow_the_evidence_and_check_finds_stale_ones(publish_logs, toy_recipe):
@@ -92,7 +164,7 @@ def test_tables_follow_the_evidence_and_check_finds_stale_ones(publish_logs, toy
         "| [toy](recipes/toy) | Toy | GRPO | FSDP | 1 x 4 910B3 | rehearsed |\n<!-- /generated -->\nAfter"
         in readme.read_text()
     )
-    row = "rehearsed | 4 x cpu | 2030-01-01 | 100 | 0.0275 to 0.4775 | 100.1 | 10.00 |"
+    row = "rehearsed | 4 x cpu | 2030-01-01 | 100 | 0.0275 to 0.4775 (first and last 10 steps) | 100.1 | 10.00 |"
     assert row in page.read_text()
     assert row in (root / "results/README.md").read_text().partition("## Rehearsed")[2]
     assert (toy_recipe / "logs/cpu/curves.png").is_file()

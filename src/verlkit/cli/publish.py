@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from verlkit.catalogue import find_recipe
+from verlkit.catalogue import find_writable_recipe
 from verlkit.results.publish import publish
 from verlkit.results.status import recipe_status
 
@@ -14,12 +14,13 @@ from verlkit.results.status import recipe_status
 @click.option("--recipe", "recipe_name", metavar="NAME", required=True, help="The recipe that ran, or its folder.")
 @click.option("--status", type=click.Choice(["rehearsed", "measured"]), help="Refuse a run that earned another status.")
 @click.option("--name", "names", metavar="WORD", multiple=True, help="Also remove this name. May be repeated.")
-def command(run_dir: Path, recipe_name: str, status: str | None, names: tuple[str, ...]) -> None:
+@click.option("--replace", is_flag=True, help="Replace a published result even if it has more steps.")
+def command(run_dir: Path, recipe_name: str, status: str | None, names: tuple[str, ...], replace: bool) -> None:
     """Write RUN_DIR's sanitized logs, summary, plot and launcher into the recipe's logs/.
 
-    The run must have finished and, on an accelerator, have met the recipe's pass marks.
-    A CPU rehearsal replaces the one before it.
+    NAME is a recipe of the clone that you are in. The run must have finished, have lost few prompts or none and, on an
+    accelerator, have met the recipe's pass marks. A CPU rehearsal replaces the one before it, unless that is longer.
     """
-    recipe = find_recipe(recipe_name)
-    click.echo(f"wrote {publish(run_dir, recipe, status, names)}")
+    recipe = find_writable_recipe(recipe_name)
+    click.echo(f"wrote {publish(run_dir, recipe, status, names, may_shorten=replace)}")
     click.echo(f"{recipe.name} is {recipe_status(recipe)}. Read the logs once more, run `make results`, and commit.")

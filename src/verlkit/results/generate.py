@@ -1,4 +1,4 @@
-"""Regenerating results/README.md, missing plots, and the generated blocks of every page."""
+"""Regenerating results/README.md, summaries, missing plots, and the generated blocks of every page."""
 
 import os
 import re
@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from verlkit.catalogue import all_recipes, read_recipe
-from verlkit.errors import InputError
+from verlkit.catalogue import all_recipes, enclosing_checkout, read_recipe
+from verlkit.errors import InputError, VerlkitError
 from verlkit.files import write_atomically
 from verlkit.job.load import job_from_launch, launch_from_script
 from verlkit.plan.markdown import memory_section
 from verlkit.plan.published import published_section
 from verlkit.results import tables
-from verlkit.results.publish import PLOT_NAME, draw_evidence
-from verlkit.results.status import published
+from verlkit.results.publish import PLOT_NAME, draw_evidence, renewed_record
+from verlkit.results.status import RECORD_NAME, published
 from verlkit.runs.parse import read_run
 from verlkit.specs.devices import find_device
 from verlkit.specs.stacks import find_stack
@@ -46,6 +46,8 @@ _BLOCK = re.compile(rf"({_OPENING.pattern})(?:(?!<!-- generated:).)*?(<!-- /gene
 def stale_files() -> Iterator[tuple[Path, Callable[[], None]]]:
     """Each file that is out of date, with the call that renews it."""
     root = tables.repository_root()
+    if enclosing_checkout() not in (None, root.resolve()):
+        raise VerlkitError(f"this verlkit has its recipes in {root}: run `make results` in the clone that you mean")
     results = root / "results" / "README.md"
     pages = [page for pattern in _PAGES for page in sorted(root.glob(pattern))]
     for page in (results, *pages):
@@ -53,8 +55,12 @@ def stale_files() -> Iterator[tuple[Path, Callable[[], None]]]:
         fresh = tables.results_page(page) if page == results else fill_blocks(text, page)
         if fresh != text:
             yield page, partial(write_atomically, page, fresh)
-    # A plot's bytes depend on the machine's fonts, and its log never changes: it is stale only when it is missing.
     for record in (record for recipe in all_recipes() for record in published(recipe)):
+        summary = record.folder / RECORD_NAME
+        fresh = renewed_record(record.folder)
+        if fresh != summary.read_text(encoding="utf-8-sig"):
+            yield summary, partial(write_atomically, summary, fresh)
+        # A plot's bytes depend on the machine's fonts, and its log never changes: it is stale only when it is missing.
         if not (plot := record.folder / PLOT_NAME).exists():
             yield plot, partial(draw_evidence, record.folder, read_run([record.folder]))
 

@@ -1,6 +1,6 @@
 """Turning a run folder into evidence in a recipe's logs/.
 
-logs/cpu/                  the one rehearsal, replaced by the next
+logs/cpu/                  the one rehearsal, replaced by the next that is as long
 logs/<device>-<stamp>/     each run on an accelerator
     summary.json, curves.png
     attempt-N.log (.log.gz when large), attempt-N.launcher.txt, attempt-N.arguments.txt, attempt-N.versions.txt
@@ -9,6 +9,7 @@ logs/<device>-<stamp>/     each run on an accelerator
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,8 @@ from tempfile import TemporaryDirectory
 from verlkit.catalogue import Recipe
 from verlkit.errors import InputError, VerlkitError
 from verlkit.results.status import RECORD_FORMAT, RECORD_NAME
-from verlkit.runs.logfile import attempt_logs
+from verlkit.runs.logfile import is_evaluation, training_logs
+from verlkit.runs.lost_prompts import loss_warning, lost_in_all, lost_in_training
 from verlkit.runs.marks import judge_run, marks_of
 from verlkit.runs.parse import read_attempt, read_run
 from verlkit.runs.plot import write_plot
@@ -33,20 +35,35 @@ _STORED_NAMES = {"run.sh": "launcher.txt", "arguments.txt": "arguments.txt", "ve
 _STAMP = re.compile(r"(\d{4})(\d\d)(\d\d)T\d{6}Z")
 
 
-def publish(run_dir: Path, recipe: Recipe, claimed_status: str | None = None, names: tuple[str, ...] = ()) -> Path:
+def publish(
+    run_dir: Path,
+    recipe: Recipe,
+    claimed_status: str | None = None,
+    names: tuple[str, ...] = (),
+    *,
+    may_shorten: bool = False,
+) -> Path:
     """Returns the folder written. `names` are words to remove besides those that the sanitizer finds."""
     if not run_dir.is_dir():
         raise VerlkitError(f"{run_dir} is not a run folder: give the RUN_DIR that holds logs/ and launches/")
-    logs = attempt_logs(run_dir)
+    logs = training_logs(run_dir)
+    if is_evaluation(logs[0]):
+        raise InputError(f"{run_dir} holds only evaluations, and evidence needs a training")
     launch = _common_launch(logs, recipe)
     if claimed_status not in (None, launch.status):
         raise InputError(f"a run on {launch.device} is {launch.status}, not {claimed_status}")
-    _require_earned(summarize(read_run([run_dir])), recipe)
+    original = read_run(logs)
+    summary = summarize(original)
+    _require_finished(summary)
+    _require_few_losses(original, launch)
+    _require_marks(summary, recipe)
 
     stamp = _STAMP.match(logs[-1].name)
     if launch.device != "cpu" and not stamp:
         raise InputError(f"{logs[-1]} is not named by the time of its launch, as a launcher names it")
     target = recipe.logs / (f"{launch.device}-{stamp[0]}" if stamp and launch.device != "cpu" else "cpu")
+    if not may_shorten:
+        _require_no_longer_result(target, summary.steps)
     recipe.logs.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=recipe.logs, prefix=".partial-") as scratch:
         staged = Path(scratch, "new")
@@ -59,15 +76,22 @@ def publish(run_dir: Path, recipe: Recipe, claimed_status: str | None = None, na
             "device": launch.device,
             "devices": launch.devices,
             "date": "-".join(stamp.groups()) if stamp else None,
-            "summary": asdict(_portable(summarize(run), staged, target.name)),
+            "summary": _figures(run, staged, target.name),
         }
-        (staged / RECORD_NAME).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        (staged / RECORD_NAME).write_text(_record_text(record), encoding="utf-8")
         if find_spec("matplotlib"):  # vendor images may lack it; `make results` draws what is missing
             draw_evidence(staged, run)
         if target.exists():
             target.rename(Path(scratch, "old"))
         staged.rename(target)
     return target
+
+
+def renewed_record(folder: Path) -> str:
+    """The summary.json of a published run, with the figures that its logs give today."""
+    record = json.loads((folder / RECORD_NAME).read_text(encoding="utf-8-sig"))
+    record["summary"] = _figures(read_run([folder]), folder, folder.name)
+    return _record_text(record)
 
 
 def draw_evidence(folder: Path, run: Run) -> None:
@@ -94,10 +118,35 @@ def _common_launch(logs: list[Path], recipe: Recipe) -> Launch:
     return launches[-1]
 
 
-def _require_earned(summary: Summary, recipe: Recipe) -> None:
-    """A rehearsal has to finish. A run on an accelerator has to meet the recipe's pass marks too."""
+def _require_finished(summary: Summary) -> None:
     if not summary.finished or not summary.steps:
         raise InputError(f"the run has not finished, so it is not {summary.status}: see `verlkit explain`")
+
+
+def _require_few_losses(run: Run, launch: Launch) -> None:
+    if not run.losses.total:
+        return
+    if launch.status == "rehearsed":
+        raise InputError(f"a rehearsal may lose no prompt, but {loss_warning(run)}")
+    if lost_in_all(run).is_large:
+        raise InputError(f"too many prompts are missing for a result: {loss_warning(run)}")
+    in_training = lost_in_training(run)
+    if in_training.is_large:
+        raise InputError(f"the steps without a validation lost too many, {in_training}: {loss_warning(run)}")
+
+
+def _require_no_longer_result(target: Path, steps: int) -> None:
+    if not any(target.glob("attempt-*.log*")):
+        return
+    published_steps = len(read_run([target]).training_steps())
+    if published_steps > steps:
+        raise InputError(
+            f"{target} holds a run of {published_steps} steps, and this one has {steps}: "
+            "to replace it all the same, add --replace"
+        )
+
+
+def _require_marks(summary: Summary, recipe: Recipe) -> None:
     if summary.status == "measured":
         outcomes = judge_run(summary, marks_of(recipe))
         if missed := [outcome.mark for outcome in outcomes if not outcome.passed]:
@@ -129,5 +178,12 @@ def _store_files(run_dir: Path, logs: list[Path], recipe: Recipe, staged: Path, 
         )
 
 
-def _portable(summary: Summary, staged: Path, name: str) -> Summary:
-    return replace(summary, path=name, warnings=[text.replace(f"{staged}/", "") for text in summary.warnings])
+def _figures(run: Run, folder: Path, name: str) -> dict[str, object]:
+    """The run's summary, without the path that its folder has on this machine."""
+    summary = summarize(run)
+    warnings = [text.replace(f"{folder}/", "") for text in summary.warnings]
+    return asdict(replace(summary, path=name, warnings=warnings))
+
+
+def _record_text(record: Mapping[str, object]) -> str:
+    return json.dumps(record, indent=2) + "\n"

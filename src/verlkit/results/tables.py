@@ -10,7 +10,7 @@ from verlkit.results.publish import PLOT_NAME
 from verlkit.results.reported import Reported, read_reported
 from verlkit.results.status import RECIPE_COLUMNS, Record, published, recipe_rows
 from verlkit.runs.parse import read_run
-from verlkit.runs.render import reward_span
+from verlkit.runs.render import reward_span, reward_windows
 from verlkit.runs.summary import Summary, summarize
 from verlkit.specs.stacks import all_stacks
 from verlkit.tables import UNKNOWN, Markup, escape_markdown, markdown_table, number
@@ -99,7 +99,7 @@ def _recipe_name(record: Record) -> str:
 
 
 def _evidence_table(records: Sequence[Record], page: Path) -> str:
-    header = ("Logs", "Status", "Devices", "Date", "Steps", _REWARD, _THROUGHPUT, "Step, s")
+    header = ("Logs", "Status", "Devices", "Date", "Steps", "Reward", _THROUGHPUT, "Step, s")
     rows = [
         (
             _link(_recipe_name(record), record.folder, page),
@@ -107,13 +107,19 @@ def _evidence_table(records: Sequence[Record], page: Path) -> str:
             f"{record.devices} x {record.device}",
             record.date or UNKNOWN,
             str(summary.steps),
-            reward_span(summary),
+            _reward(summary),
             number(summary.throughput_per_device, ".1f"),
             number(summary.step_seconds, ".2f"),
         )
         for record, summary in zip(records, map(_summary, records), strict=True)
     ]
     return markdown_table(header, rows)
+
+
+def _reward(summary: Summary) -> str:
+    if summary.reward_first is None:
+        return UNKNOWN
+    return f"{reward_span(summary)} ({reward_windows(summary)})"
 
 
 def _plots(records: Sequence[Record], page: Path) -> list[str]:
