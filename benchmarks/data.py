@@ -1,5 +1,6 @@
-"""`data_preprocess/` beside a plain `datasets` script, and on a file of DAPO-Math-17k's size."""
+"""`data_preprocess/` beside a plain `datasets` script, on a file of DAPO-Math-17k's size, and on tables."""
 
+import csv
 import json
 import random
 import shutil
@@ -66,6 +67,36 @@ def write_dapo_shaped(path: str) -> None:
     pq.write_table(pa.concat_tables([pa.Table.from_pylist(rows)] * 100), path)
 
 
+def write_tables(folder: str, rows: int) -> None:
+    """The same problems, with two other columns, in each format."""
+    import openpyxl
+
+    rng = random.Random(0)
+    header = ["id", "question", "answer", "topic"]
+    table = [[row, _text(rng, 27), rng.randrange(5000), _text(rng, 1)] for row in range(rows)]
+    with Path(folder, "table.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *table])
+    with Path(folder, "table.jsonl").open("w") as file:
+        for row in table:
+            print(json.dumps(dict(zip(header, row, strict=True))), file=file)
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for row in [header, *table]:
+        sheet.append(row)
+    book.save(Path(folder, "table.xlsx"))
+
+
+def time_tables(scratch: Path) -> None:
+    options = ["--prompt-column", "question", "--answer-column", "answer", "--scorer", "math", "--overwrite"]
+    for rows in (20_000, 200_000):
+        write = f"from benchmarks.data import write_tables; write_tables({str(scratch)!r}, {rows})"
+        subprocess.run([sys.executable, "-c", write], cwd=ROOT, check=True)
+        for name in ("table.csv", "table.jsonl", "table.xlsx"):
+            command = [sys.executable, "-m", "verlkit", "data", "table", scratch / name, *options]
+            timing = measure([*command, "-o", scratch / "table"])
+            print(f"prepare {name}, {rows:,} rows: {timing.seconds:.2f} s, {timing.peak_mib:.0f} MiB", flush=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, out = Path(folder), Path(folder) / "out"
@@ -87,6 +118,8 @@ def main() -> None:
         subprocess.run([sys.executable, "-c", write], cwd=ROOT, check=True)
         large = measure(script("dapo_math_17k.py", dapo), runs=1)
         print(f"prepare 1,791,700 DAPO-shaped rows: {large.seconds:.2f} s, {large.peak_mib:.0f} MiB (target: 1024 MiB)")
+
+        time_tables(scratch)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,19 @@ def data(tmp_path, monkeypatch):
     return lambda *words: CliRunner().invoke(main, ["data", *map(str, words)], catch_exceptions=False)
 
 
+@pytest.fixture
+def table(data, tmp_path):
+    """Saves a table and prepares it into the same folder. Later options win."""
+
+    def run(name, content, *options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        columns = ["--prompt-column", "question", "--answer-column", "answer"]
+        return data("table", tmp_path / name, *columns, "--scorer", "math", "--test-size", 0, "-o", tmp_path, *options)
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def tokenizer_folder(tmp_path_factory):
     """One token a word, and a chat template that adds a word for each role."""

@@ -69,3 +69,14 @@ def test_the_dropped_share_is_what_verl_drops(data, tmp_path, tokenizer_folder, 
     kept = len(verl_dataset(path, filter_overlong_prompts=True, max_prompt_length=80))
     assert (lengths["min"], lengths["median"], lengths["max"]) == (3, 52, 101)
     assert (lengths["dropped"], lengths["dropped_share"]) == (100 - kept, 0.22)
+
+
+def test_json_lines_that_pyarrow_refuses_are_still_counted_once(data, tmp_path, monkeypatch):
+    from verlkit.datasets import schema
+
+    monkeypatch.setattr(schema, "JSON_CHUNK_BYTES", 1000)
+    rows = [verl_row(f"Question {number}? ####", note=number) for number in range(30)]
+    rows[20]["note"] = "text"
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    result = data("inspect", tmp_path / "a.jsonl")
+    assert result.exit_code == 0 and "30 rows, 0 duplicates" in result.output

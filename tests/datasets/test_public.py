@@ -130,7 +130,7 @@ def test_the_source_is_never_overwritten(data, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_the_old_files(data, tmp_path, monkeypatch, stop):
-    from verlkit.datasets import prepare
+    from verlkit.datasets import wording
 
     def stop_in_the_second_file(question, instruction):
         if question == "test":
@@ -140,7 +140,7 @@ def test_an_interrupted_run_leaves_the_old_files(data, tmp_path, monkeypatch, st
     source = gsm8k_source(tmp_path / "raw")
     data("gsm8k", "--local_dataset_path", source)
     before = {path: path.read_bytes() for path in (tmp_path / "data/gsm8k").iterdir()}
-    monkeypatch.setattr(prepare, "with_instruction", stop_in_the_second_file)
+    monkeypatch.setattr(wording, "with_instruction", stop_in_the_second_file)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     assert data("gsm8k", "--local_dataset_path", source).exit_code != 0
     signal.signal(signal.SIGINT, previous)

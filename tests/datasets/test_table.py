@@ -16,17 +16,6 @@ RECORDS = [{"question": question, "answer": answer} for question, answer in ROWS
 CSV = "question,answer\n" + "".join(f'"{question}",{answer}\n' for question, answer in ROWS)
 
 
-@pytest.fixture
-def table(data, tmp_path):
-    def run(name, content, *options):
-        if content is not None:
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        columns = ["--prompt-column", "question", "--answer-column", "answer"]
-        return data("table", tmp_path / name, *columns, "--scorer", "math", "--test-size", 0, "-o", tmp_path, *options)
-
-    return run
-
-
 def separated(separator):
     return CSV.replace('",', f'"{separator}').replace("question,", f"question{separator}")
 
@@ -40,14 +29,12 @@ SAVED = {
     "joined.csv": CSV + "question,answer\n",
     "joined-from-excel.csv": f"\ufeff{CSV}\ufeffquestion,answer\n",
     "markdown.txt": separated("|").replace("answer\n", "answer\n---|---:\n"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "from-pandas.csv": CSV.replace("two\n", "two_x000D_\n"),
     "joined.jsonl": "".join(f"\ufeff{json.dumps(record)}\n" for record in RECORDS),
-    "split.json": json.dumps({"columns": ["question", "answer"], "index": list(range(5)), "data": ROWS}),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)).replace('"1.50"', "1.50"),
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "array.json": json.dumps(RECORDS, indent=2).replace("answer", "Answer"),
-    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
-    "columns.json": json.dumps({name: [record[name] for record in RECORDS] for name in RECORDS[0]}),
-    "pandas.json": json.dumps({name: {n: record[name] for n, record in enumerate(RECORDS)} for name in RECORDS[0]}),
 }
 
 
@@ -160,3 +147,31 @@ def test_a_stray_separator_never_shifts_an_answer(table, tmp_path, end):
 def test_one_column_is_not_both_prompt_and_answer(table):
     result = table("a.csv", CSV, "--answer-column", "Question")
     assert result.exit_code == 1 and "cannot be both" in result.output
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"version": 1, "data": RECORDS},
+        {"columns": ["question", "answer"], "data": ROWS},
+        {name: [record[name] for record in RECORDS] for name in RECORDS[0]},
+        {name: dict(enumerate(record[name] for record in RECORDS)) for name in RECORDS[0]},
+        dict(enumerate(RECORDS)),
+    ],
+)
+def test_other_shapes_of_json_are_told_how_to_become_records(table, tmp_path, document):
+    result = table("a.json", json.dumps(document))
+    assert result.exit_code == 1 and "orient='records'" in result.output
+    assert not (tmp_path / "train.parquet").exists()
+
+
+def test_one_record_with_a_nested_answer(table, tmp_path):
+    table("a.jsonl", '{"question": "q", "gold": {"value": 1.50}}', "--answer-column", "gold.value")
+    assert pairs(tmp_path / "train.parquet") == [("q", "1.50")]
+
+
+@pytest.mark.parametrize("answer", ["\uff11\uff12", "\u22123", "1,250"])
+def test_a_number_that_a_model_would_spell_otherwise_is_named(table, tmp_path, answer):
+    result = table("a.tsv", f"question\tanswer\nq\t{answer}\n")
+    assert pairs(tmp_path / "train.parquet") == [("q", answer)]
+    assert "the same characters" in result.output

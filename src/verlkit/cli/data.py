@@ -20,6 +20,7 @@ from verlkit.errors import require_extra
 if TYPE_CHECKING:
     from verlkit.datasets.inspection import FileReport
     from verlkit.datasets.prepare import Prepared
+    from verlkit.datasets.separated import Quotes
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 
@@ -46,7 +47,9 @@ def _output_options(name: str) -> Callable[[Callable[..., None]], Callable[..., 
     instruction = click.option(
         "--instruction", help="Replaces the sentence after each question. With {question} in it, the whole prompt."
     )
-    return lambda function: folder(instruction(function))
+    system_prompt = click.option("--system-prompt", metavar="TEXT", help="A system message before each question.")
+    overwrite = click.option("--overwrite", is_flag=True, help="Replace files that another source wrote.")
+    return lambda function: folder(instruction(system_prompt(overwrite(function))))
 
 
 def _default_folder(name: str) -> Path:
@@ -69,6 +72,8 @@ def _preparing() -> Iterator[None]:
 def _show_prepared(prepared: "Prepared") -> None:
     for path, rows in prepared.rows.items():
         click.echo(f"wrote {path}: {count_of(rows)}")
+    if prepared.extra_info_keys:
+        click.echo(f"other columns, in extra_info: {', '.join(map(repr, prepared.extra_info_keys))}")
     for line in prepared.dropped.lines():
         click.echo(f"dropped {line}")
     for note in prepared.notes:
@@ -86,11 +91,12 @@ def _add_public_command(name: str) -> None:
     @click.option(
         "--copies", type=click.IntRange(1, 1024), default=1, help="Write each problem this many times.  [default: 1]"
     )
-    def public(folder: Path | None, instruction: str | None, source: Path | None, copies: int) -> None:
+    def public(folder: Path | None, source: Path | None, copies: int, **output_options: Any) -> None:
         with _preparing():
-            from verlkit.datasets.prepare import prepare_public
+            from verlkit.datasets.prepare import Output, prepare_public
 
-            _show_prepared(prepare_public(dataset, folder or _default_folder(name), source, instruction, copies))
+            output = Output(folder or _default_folder(name), **output_options)
+            _show_prepared(prepare_public(dataset, output, source, copies))
 
 
 for _name in PUBLIC_SETS:
@@ -114,7 +120,16 @@ def _check_test_size(ctx: click.Context, parameter: click.Parameter, value: floa
 @command.command("table")
 @click.argument("files", nargs=-1, required=True, type=_EXISTING)
 @click.option("--prompt-column", required=True, metavar="NAME", help="The column with the problems.")
-@click.option("--answer-column", required=True, metavar="NAME", help="The column with the final answers.")
+@click.option(
+    "--answer-column", metavar="NAME", help="The column with the final answers. Optional with --scorer custom."
+)
+@click.option(
+    "--drop-column",
+    "dropped_columns",
+    multiple=True,
+    metavar="NAME",
+    help="Keep this column out of extra_info. Can be repeated, and '*' stands for any text.",
+)
 @click.option("--scorer", required=True, type=click.Choice([*SCORERS, "custom"]), help="Which reward judges them.")
 @click.option("--data-source", metavar="NAME", help="With --scorer custom: the name your reward function is given.")
 @click.option(
@@ -123,26 +138,45 @@ def _check_test_size(ctx: click.Context, parameter: click.Parameter, value: floa
 @click.option("--seed", default=0, show_default=True, help="Of the split.")
 @click.option("--sheet", metavar="NAME", help="Of a workbook, where several sheets have the columns.")
 @click.option("--encoding", default="utf-8-sig", callback=_check_encoding, help="Of a text file.  [default: UTF-8]")
+@click.option(
+    "--quotes",
+    type=click.Choice(["auto", "csv", "text"]),
+    default="auto",
+    help='In CSV and TSV, whether " encloses cells (csv) or is part of them (text).  [default: stop if unclear]',
+)
+@click.option("--trust-answers", is_flag=True, help="In CSV and TSV, keep answers such as 2-Jan and 1.2E+17.")
 @_output_options("NAME_OF_THE_FILE")
 def table(
     files: tuple[Path, ...],
+    prompt_column: str,
+    answer_column: str | None,
+    dropped_columns: tuple[str, ...],
     scorer: str,
     data_source: str | None,
+    test_size: float,
+    seed: int,
     sheet: str | None,
     encoding: str,
+    quotes: "Quotes",
+    trust_answers: bool,
     folder: Path | None,
-    **options: Any,
+    **output_options: Any,
 ) -> None:
     """Turn your own CSV, TSV, JSON, JSON Lines, Parquet or xlsx into a training and a test set."""
     if data_source and scorer != "custom":
         raise click.UsageError("--data-source goes with --scorer custom: verl picks its own scorers by that name")
+    if answer_column is None and scorer != "custom":
+        raise click.UsageError(f"--scorer {scorer} needs --answer-column. Only --scorer custom can do without answers")
+    columns = [(name,) for name in (prompt_column, answer_column) if name is not None]
     with _preparing():
-        from verlkit.datasets.prepare import prepare_own
+        from verlkit.datasets.cells import Wanted
+        from verlkit.datasets.prepare import Output, prepare_own
         from verlkit.datasets.tables import Table
 
-        tables = [Table(file, encoding, sheet) for file in files]
+        tables = [Table(file, encoding, sheet, quotes, trust_answers) for file in files]
         chosen = SCORERS.get(scorer) or custom_scorer(data_source or "custom")
-        _show_prepared(prepare_own(tables, folder or _default_folder(files[0].stem), scorer=chosen, **options))
+        output = Output(folder or _default_folder(files[0].stem), **output_options)
+        _show_prepared(prepare_own(tables, Wanted(columns, dropped_columns), chosen, output, test_size, seed))
 
 
 def _show_report(report: "FileReport") -> None:

@@ -1,12 +1,14 @@
 """Rows from Parquet and Arrow, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, repeat
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from verlkit.datasets.cells import Cell, Column, Row, find_columns, missing_columns, to_cell
+from verlkit.datasets.cells import Cell, Column, Row, Wanted, find_columns, missing_columns, to_cell, to_text
 
 BATCH_ROWS = 4096
 
@@ -60,32 +62,66 @@ def lone_user_texts(chats: pa.Array) -> pa.Array | None:
     return None
 
 
+def _python_values(values: pa.Array) -> list[Any]:
+    if values.type == pa.float32():  # widened as it is, 0.1 would become 0.10000000149
+        values = values.cast(pa.string()).cast(pa.float64())
+    return list(values.to_pylist())
+
+
 def _cells(values: pa.Array) -> Iterable[Cell]:
     if (texts := lone_user_texts(values)) is not None:
         values = texts
     if is_text(values.type) and not values.null_count:
         return list(values.to_pylist())
-    if values.type == pa.float32():  # widened as it is, 0.1 would become 0.10000000149
-        values = values.cast(pa.string()).cast(pa.float64())
-    return map(to_cell, values.to_pylist())
+    return map(to_cell, _python_values(values))
 
 
-def _batch_rows(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Row]:
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return True
+    if pa.types.is_dictionary(kind):
+        return _holds_bytes(kind.value_type)
+    return any(_holds_bytes(kind.field(place).type) for place in range(kind.num_fields))
+
+
+def _other_places(schema: pa.Schema, wanted: Wanted) -> list[int]:
+    """Columns of bytes, such as images, have no text to pass on."""
+    paths = _paths(schema, wanted.columns)
+    taken = [schema.names.index(path[0]) for path in paths if len(path) == 1]
+    places = wanted.other_places(schema.names, taken)
+    return [place for place in places if not _holds_bytes(schema.types[place])]
+
+
+def _texts(values: pa.Array) -> list[str]:
+    if is_text(values.type) and not values.null_count:
+        return list(values.to_pylist())
+    return [to_text(value) for value in _python_values(values)]
+
+
+def _batch_rows(batches: Iterable[pa.RecordBatch], wanted: Wanted) -> Iterator[Row]:
     first = 1
     for batch in batches:
-        paths = _paths(batch.schema, columns)
+        paths = _paths(batch.schema, wanted.columns)
         arrays = [member(batch[top], *inner) if inner else batch[top] for top, *inner in paths]
-        yield from enumerate(zip(*map(_cells, arrays), strict=True), first)
+        cells = zip(*map(_cells, arrays), strict=True)
+        places = _other_places(batch.schema, wanted)
+        names = tuple(batch.schema.names[place] for place in places)
+        other_columns = [_texts(batch.column(place)) for place in places]
+        others = zip(*other_columns, strict=True) if places else repeat(())
+        yield from zip(count(first), cells, repeat(names), others)
         first += len(batch)
 
 
-def parquet_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
+def parquet_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
     with open_parquet(path) as file:
-        wanted = sorted({top for top, *_ in _paths(file.schema_arrow, columns)})
-        yield from _batch_rows(file.iter_batches(BATCH_ROWS, columns=wanted), columns)
+        schema = file.schema_arrow
+        needed = {top for top, *_ in _paths(schema, wanted.columns)}
+        needed.update(schema.names[place] for place in _other_places(schema, wanted))
+        in_order = sorted(needed, key=schema.names.index)
+        yield from _batch_rows(file.iter_batches(BATCH_ROWS, columns=in_order), wanted)
 
 
-def arrow_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
+def arrow_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
     """The format of `datasets`' own cache and of its save_to_disk."""
     with pa.OSFile(str(path)) as file:
-        yield from _batch_rows(pa.ipc.open_stream(file), columns)
+        yield from _batch_rows(pa.ipc.open_stream(file), wanted)

@@ -20,7 +20,12 @@ def blobs(values: Sequence[bytes]) -> pa.Array:
 
 
 def texts(values: Iterable[str]) -> pa.Array:
-    return blobs([value.encode() for value in values]).view(pa.string())
+    values = list(values)
+    try:
+        encoded = list(map(str.encode, values))
+    except UnicodeEncodeError:  # JSON can spell half of a character, and UTF-8 cannot
+        encoded = [value.encode(errors="backslashreplace") for value in values]
+    return blobs(encoded).view(pa.string())
 
 
 def structs(**fields: pa.Array) -> pa.Array:

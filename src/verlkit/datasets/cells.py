@@ -1,9 +1,11 @@
 """What every table reader shares: finding columns by name, and turning values into text."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from verlkit.errors import InputError
@@ -23,10 +25,35 @@ class Unreadable:
     """Stands in for a cell whose meaning is lost."""
 
     reason: str
+    shown: str = ""  # what is left of it
+
+
+@dataclass(slots=True)
+class JsonNumber:
+    """A number as the file spells it, so that 1.50 stays 1.50."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read from a table."""
+
+    columns: Sequence[Column]  # the prompt, then the answer and the images where there are any
+    dropped: Sequence[str] = ("*",)  # patterns for the other columns to leave out
+
+    def keeps(self, name: str) -> bool:
+        if not name.strip():
+            return False
+        return not any(name == pattern or fnmatchcase(_fold(name), _fold(pattern)) for pattern in self.dropped)
+
+    def other_places(self, header: Sequence[str], places: Sequence[int]) -> list[int]:
+        return [place for place, name in enumerate(header) if place not in places and self.keeps(name)]
 
 
 Cell = str | tuple[Message, ...] | tuple[bytes, ...] | Unreadable  # text, a chat, or images
-Row = tuple[int, tuple[Cell, ...]]  # the number by which the user finds the row, and the wanted cells
+# The number by which the user finds the row, the wanted cells, and the names and values of the other columns.
+Row = tuple[int, tuple[Cell, ...], tuple[str, ...], tuple[str, ...]]
 
 
 def _fold(name: str) -> str:
@@ -68,6 +95,8 @@ def to_cell(value: Any) -> Cell:
     match value:
         case str():
             return value
+        case JsonNumber():
+            return value.text
         case None | []:
             return ""
         case bool():
@@ -76,6 +105,8 @@ def to_cell(value: Any) -> Cell:
             return "" if math.isnan(value) else format(Decimal(repr(value)), "f").removesuffix(".0")
         case Decimal():
             return format(value, "f")
+        case int():
+            return str(value)
         case [{"role": "user", "content": str(text)}]:
             return text
         case list() if all(isinstance(item, Mapping) and isinstance(item.get("bytes"), bytes) for item in value):
@@ -85,6 +116,22 @@ def to_cell(value: Any) -> Cell:
         case list() | dict() | bytes():
             return Unreadable("a list or an object where text belongs")
     return str(value)
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(value.text) if isinstance(value, JsonNumber) else str(value)
+
+
+_JSON = json.JSONEncoder(ensure_ascii=False, default=_as_json)
+
+
+def to_text(value: Any) -> str:
+    """The value of a column that is neither the prompt nor the answer. Lists and objects become JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | dict):
+        return _JSON.encode(value)
+    return str(to_cell(value))
 
 
 def _is_message(item: Any) -> bool:

@@ -5,20 +5,37 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
 
-from verlkit.datasets.cells import Column, Row
+from verlkit.datasets.cells import Row, Wanted
+from verlkit.datasets.damage import damage_to
+from verlkit.datasets.extra_info import OtherColumns
 from verlkit.datasets.hub import hub_files
-from verlkit.datasets.pipeline import Problem, collect, with_instruction, write_splits
+from verlkit.datasets.pipeline import Layout, Problem, collect, split_path, write_splits
+from verlkit.datasets.provenance import Source, refuse_to_replace_others
 from verlkit.datasets.public import PublicSet
 from verlkit.datasets.scorers import PADDED_NUMBER, Scorer
 from verlkit.datasets.sources import local_files
 from verlkit.datasets.tables import Table
 from verlkit.datasets.tally import Tally, count_of
+from verlkit.datasets.wording import Wording, is_mostly_chinese
 from verlkit.errors import InputError, VerlkitError
+
+# Full-width digits, the typographic minus, a no-break space, or thousands commas.
+_TYPESET_NUMBER = re.compile(r"[\uff10-\uff19\u2212\xa0\u202f]|\A-?\d{1,3}(?:,\d{3})+(?:\.\d+)?\Z")
+
+
+@dataclass(frozen=True)
+class Output:
+    """The options that every data set takes."""
+
+    folder: Path
+    instruction: str | None = None
+    system_prompt: str | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,66 +43,107 @@ class Prepared:
     rows: Mapping[Path, int]
     dropped: Tally
     notes: Sequence[str]
+    extra_info_keys: Sequence[str]  # of the table's other columns
 
 
-def _read(tables: Sequence[Table], columns: Sequence[Column]) -> dict[str, Iterable[Row]]:
+def _read(tables: Sequence[Table], wanted: Wanted) -> dict[str, Iterable[Row]]:
     def with_progress(table: Table) -> Iterable[Row]:
-        yield from tqdm(table.rows(columns), table.path.name, unit=" rows", delay=1, mininterval=0.5, leave=False)
+        yield from tqdm(table.rows(wanted), table.path.name, unit=" rows", delay=1, mininterval=0.5, leave=False)
 
     top = os.path.commonpath([table.path.absolute().parent for table in tables])
     return {str(table.path.absolute().relative_to(top)): with_progress(table) for table in tables}
 
 
 def _protect(sources: Iterable[Path], folder: Path, splits: Iterable[str]) -> None:
-    outputs = {(folder / f"{split}.parquet").resolve() for split in splits}
-    if clash := next((source for source in sources if source.resolve() in outputs), None):
-        raise VerlkitError(f"the output would replace its own source, {clash}. Choose another --local_save_dir")
+    outputs = {split_path(folder, split).resolve() for split in splits}
+    for source in sources:
+        if source.resolve() in outputs:
+            raise VerlkitError(f"the output would replace its own source, {source}. Choose another --local_save_dir")
 
 
-def _notes(splits: Mapping[str, Sequence[Problem]], scorer: Scorer, instruction: str) -> list[str]:
-    problems = [problem for split in splits.values() for problem in split]
-    notes = []
-    if scorer.cue not in instruction and not any(scorer.cue in problem.question for problem in problems):
-        notes.append(f"no prompt mentions {scorer.cue}, and the scorer pays only for responses that use it")
+def _disputed_questions(problems: Sequence[Problem]) -> list[str]:
+    """One for each prompt that comes with several answers."""
+    if len({problem.question for problem in problems}) == len(problems):
+        return []
     first_truths: dict[object, str] = {}
-    if disputed := {p.prompt for p in problems if first_truths.setdefault(p.prompt, p.truth) != p.truth}:
-        example = min(question for question, *_ in disputed)
-        notes.append(f"prompts kept with several different answers: {len(disputed):,}, such as {example[:60]!r}")
-    if scorer.compares_text and (padded := [p.truth for p in problems if PADDED_NUMBER.fullmatch(p.truth)]):
+    disputed = set()
+    for problem in problems:
+        if first_truths.setdefault(problem.prompt, problem.truth) != problem.truth:
+            disputed.add(problem.prompt)
+    return [question for question, *_ in disputed]
+
+
+def _damaged_columns(problems: Sequence[Problem]) -> dict[str, str]:
+    """One example for each of the other columns. A date there may well be a date, so the row stays."""
+    examples: dict[str, str] = {}
+    for problem in problems:
+        for name, value in zip(problem.other_names, problem.other_values, strict=True):
+            if name not in examples and damage_to(value):
+                examples[name] = value
+    return examples
+
+
+def _notes(problems: Sequence[Problem], wording: Wording) -> list[str]:
+    scorer = wording.scorer
+    notes = []
+    if not wording.asks_for_format() and not any(scorer.cue in problem.question for problem in problems):
+        notes.append(f"no prompt mentions {scorer.cue}, and the scorer pays only for responses that use it")
+    disputed = _disputed_questions(problems)
+    if disputed:
+        notes.append(f"prompts kept with several different answers: {len(disputed):,}, such as {min(disputed)[:60]!r}")
+    padded = [problem.truth for problem in problems if PADDED_NUMBER.fullmatch(problem.truth)]
+    if padded and scorer.compares_text:
         notes.append(
             f"{count_of(len(padded))} kept with an answer such as {padded[0]!r}, which earns a reward only "
             "when the response has the same zeros"
         )
+    typeset = [problem.truth for problem in problems if _TYPESET_NUMBER.search(problem.truth)]
+    if typeset and scorer.compares_text:
+        notes.append(
+            f"{count_of(len(typeset))} kept with an answer such as {typeset[0]!r}, which earns a reward only "
+            "when the response has the same characters"
+        )
+    if wording.system_prompt:
+        own = sum(wording.has_system_message(problem.earlier_messages) for problem in problems)
+        if own:
+            notes.append(f"{count_of(own)} kept the system message that the table gives, not --system-prompt")
+    if not problems[0].truth:
+        for name, value in _damaged_columns(problems).items():
+            notes.append(f"the column {name!r} holds {value!r}, which may be a spreadsheet's damage")
     return notes
 
 
-def _reworded(question: str, scorer: Scorer, instruction: str | None) -> str:
-    """DAPO's prompts open and close with a paragraph that asks for the format. They stay unless replaced."""
-    if instruction is None:
-        return question if scorer.cue in question else with_instruction(question, scorer.instruction)
-    cue = re.escape(scorer.cue)
-    wrapped = re.fullmatch(rf"[^\n]*{cue}[^\n]*\n\n(.*?)(?:\n\n[^\n]*{cue}[^\n]*)?", question, re.DOTALL)
-    return with_instruction(wrapped[1] if wrapped else question, instruction)
-
-
-def prepare_public(
-    dataset: PublicSet, folder: Path, source: Path | None = None, instruction: str | None = None, copies: int = 1
+def _finish(
+    splits: Mapping[str, Sequence[Problem]],
+    dropped: Tally,
+    source: Source,
+    scorer: Scorer,
+    output: Output,
+    *,
+    brings_instruction: bool = False,
 ) -> Prepared:
-    files = local_files(dataset, source, folder) if source else hub_files(dataset)
-    _protect((path for paths in files.values() for path in paths), folder, files)
-    scorer, dropped = dataset.scorer, Tally()
-    splits = {
-        split: collect(_read([Table(path) for path in paths], dataset.columns), scorer, dropped, dataset.truth_of)
-        for split, paths in files.items()
-    }
-    asked = scorer.instruction if instruction is None else instruction
-    wording = (
-        partial(_reworded, scorer=scorer, instruction=instruction)
-        if dataset.brings_instruction
-        else partial(with_instruction, instruction=asked)
-    )
-    rows = write_splits({name: split * copies for name, split in splits.items()}, folder, scorer.data_source, wording)
-    return Prepared(rows, dropped, _notes(splits, scorer, asked))
+    if not output.overwrite:
+        refuse_to_replace_others(output.folder, source, splits, scorer.data_source)
+    problems = list(chain.from_iterable(splits.values()))
+    chinese = is_mostly_chinese([problem.question for problem in problems])
+    wording = Wording(scorer, output.instruction, output.system_prompt, brings_instruction, chinese)
+    other_columns = OtherColumns(problem.other_names for problem in problems)
+    layout = Layout(scorer.data_source, wording, other_columns)
+    rows = write_splits(splits, output.folder, layout, source.footer())
+    notes = _notes(problems, wording) + other_columns.notes()
+    return Prepared(rows, dropped, notes, other_columns.keys)
+
+
+def prepare_public(dataset: PublicSet, output: Output, local_copy: Path | None = None, copies: int = 1) -> Prepared:
+    files = local_files(dataset, local_copy, output.folder) if local_copy else hub_files(dataset)
+    _protect(chain.from_iterable(files.values()), output.folder, files)
+    dropped = Tally()
+    splits = {}
+    for split, paths in files.items():
+        tables = _read([Table(path) for path in paths], Wanted(dataset.columns))
+        splits[split] = collect(tables, dataset.scorer, dropped, dataset.truth_of) * copies
+    source = Source.of_public_set(dataset, local_copy)
+    return _finish(splits, dropped, source, dataset.scorer, output, brings_instruction=dataset.brings_instruction)
 
 
 def split_problems(problems: Sequence[Problem], test_size: float, seed: int) -> dict[str, list[Problem]]:
@@ -110,22 +168,13 @@ def split_problems(problems: Sequence[Problem], test_size: float, seed: int) -> 
 
 
 def prepare_own(
-    tables: Sequence[Table],
-    folder: Path,
-    *,
-    prompt_column: str,
-    answer_column: str,
-    scorer: Scorer,
-    instruction: str | None = None,
-    test_size: float = 0.1,
-    seed: int = 0,
+    tables: Sequence[Table], wanted: Wanted, scorer: Scorer, output: Output, test_size: float = 0.1, seed: int = 0
 ) -> Prepared:
-    _protect((table.path for table in tables), folder, ("train", "test"))
-    if not test_size and (stale := folder / "test.parquet").exists():
+    _protect((table.path for table in tables), output.folder, ("train", "test"))
+    stale = split_path(output.folder, "test")
+    if not test_size and stale.exists():
         raise VerlkitError(f"{stale} would stay, and may overlap the new training set. Move it or use another folder")
     dropped = Tally()
-    problems = collect(_read(tables, [(prompt_column,), (answer_column,)]), scorer, dropped)
+    problems = collect(_read(tables, wanted), scorer, dropped)
     splits = split_problems(problems, test_size, seed)
-    asked = scorer.instruction if instruction is None else instruction
-    rows = write_splits(splits, folder, scorer.data_source, partial(with_instruction, instruction=asked))
-    return Prepared(rows, dropped, _notes(splits, scorer, asked))
+    return _finish(splits, dropped, Source.of_tables(tables), scorer, output)

@@ -1,76 +1,126 @@
-"""Rows from JSON and JSON Lines."""
+"""Rows from JSON Lines, or from a JSON list of records.
+
+The parser is Python's, because pyarrow's reads 1.50 as 1.5 and refuses a column that holds both 18 and "1/2".
+"""
 
 import json
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TextIO
 
-from verlkit.datasets.cells import BYTE_ORDER_MARK, Column, Row, Unreadable, find_columns, missing_columns, to_cell
+from verlkit.datasets.cells import (
+    BYTE_ORDER_MARK,
+    JsonNumber,
+    Row,
+    Unreadable,
+    Wanted,
+    find_columns,
+    missing_columns,
+    to_cell,
+    to_text,
+)
 from verlkit.errors import InputError
 
-_VERBATIM = json.JSONDecoder(parse_int=str, parse_float=str)  # 1.50 stays 1.50
+_VERBATIM = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber)
+_INCOMPLETE = Unreadable("the record lacks the prompt or the answer")
 
 
-def _is_column(value: Any) -> bool:
-    return isinstance(value, list) and not any(isinstance(item, dict) for item in value)
+def _filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
+    file.seek(0)
+    for number, line in enumerate(file, 1):
+        text = line.removeprefix(BYTE_ORDER_MARK).strip()
+        if text:
+            yield number, text
 
 
-def _records_in(document: Any) -> list[Any]:
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    match document:
-        case {"columns": list(names), "data": list(rows)} if all(isinstance(row, list) for row in rows):
-            # pandas' "split", and W&B's tables
-            return [dict(zip(map(str, names), row, strict=False)) for row in rows]
-    values = list(document.values())
-    if len(values) > 1 and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        if all(row.isdigit() for row in values[0]):  # pandas' default: column -> row number -> value
-            return [{name: column[row] for name, column in document.items()} for row in values[0]]
-        return values  # id -> record
-    if values and all(_is_column(value) and len(value) == len(values[0]) for value in values):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    # One list of records under a name such as "data". A list of messages or images belongs to a single record.
-    lists = [
-        name
-        for name, value in document.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict) and not value[0].keys() & {"role", "bytes"}
-    ]
-    if len(lists) > 1:
-        raise InputError(f"it holds several lists of records ({', '.join(lists)}). Save each in a file of its own")
-    return list(document[lists[0]]) if lists else [document]
+def is_json_lines(file: TextIO) -> bool:
+    starts = [text[0] for _, text in islice(_filled_lines(file), 2)]
+    file.seek(0)
+    return starts == ["{", "{"]
 
 
 def json_records(file: TextIO, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    """Each line of JSON Lines with its line number, or each record of one document with its position."""
-    texts = (line.removeprefix(BYTE_ORDER_MARK).strip() for line in file)
-    lines = ((number, text) for number, text in enumerate(texts, 1) if text)
-    opening = list(islice(lines, 2))
+    """Each line of JSON Lines with its line number, or each record of a list with its position."""
     number = 1
     try:
-        if len(opening) == 2 and all(text.startswith("{") for _, text in opening):
-            for number, text in chain(opening, lines):
+        if is_json_lines(file):
+            for number, text in _filled_lines(file):
                 yield number, decoder.decode(text)
-        elif opening:
-            file.seek(0)
-            yield from enumerate(_records_in(decoder.decode(file.read())), 1)
+            return
+        text = file.read()
+        if not text or text.isspace():
+            return
+        document = decoder.decode(text)
+        del text  # as large as the records themselves
+        yield from enumerate(document if isinstance(document, list) else [document], 1)
     except json.JSONDecodeError as error:
-        raise InputError(f"line {number + error.lineno - 1} is not JSON: {error.msg} (column {error.colno})") from error
+        line = number + error.lineno - 1
+        excerpt = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        raise InputError(f"line {line} is not JSON: {error.msg} (column {error.colno}, near {excerpt!r})") from error
 
 
 def _flatten(record: dict[str, Any]) -> dict[str, Any]:
-    nested = ((name, value) for name, value in record.items() if isinstance(value, dict))
-    return record | {f"{name}.{inner}": item for name, value in nested for inner, item in value.items()}
+    """`record`, and after its own keys `a.b` for field b of the object a."""
+    fields = dict(record)
+    for name, value in record.items():
+        if isinstance(value, dict):
+            for inner, item in value.items():
+                fields[f"{name}.{inner}"] = item
+    return fields
 
 
-def json_rows(file: TextIO, columns: Sequence[Column]) -> Iterator[Row]:
-    places_by_header: dict[tuple[str, ...], list[int] | None] = {}
-    for number, record in json_records(file, _VERBATIM):
-        fields = _flatten(record) if isinstance(record, dict) else {}
-        if (header := tuple(fields)) not in places_by_header:
-            places_by_header[header] = find_columns(header, columns)
-        if (places := places_by_header[header]) is None:
-            yield number, (Unreadable("the record lacks the prompt or the answer"),) * 2
+@dataclass(frozen=True)
+class _Keys:
+    """Where the records that have one set of keys hold their cells."""
+
+    wanted: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+def _find_keys(header: list[str], own_keys: int, wanted: Wanted) -> _Keys | None:
+    places = find_columns(header, wanted.columns)
+    if places is None:
+        return None
+    other_places = wanted.other_places(header[:own_keys], places)
+    return _Keys(tuple(header[place] for place in places), tuple(header[place] for place in other_places))
+
+
+def _not_records(document: dict[str, Any]) -> InputError:
+    keys = ", ".join(repr(key[:40]) for key in islice(document, 8))
+    return InputError(
+        f"it is one object, with the keys {keys}. Save the problems as a list of records, or one record a line. "
+        "pandas does that with to_json(orient='records'), and `jq .KEY` takes out a list that is under a key"
+    )
+
+
+def json_rows(file: TextIO, wanted: Wanted) -> Iterator[Row]:
+    keys_by_header: dict[tuple[str, ...], _Keys | None] = {}
+    has_nested_column = any("." in name for names in wanted.columns for name in names)
+    count = 0
+    record: Any = None
+    first_record: Any = None
+    row: Row = (0, (), (), ())
+    for count, (number, record) in enumerate(json_records(file, _VERBATIM), 1):
+        if not isinstance(record, dict):
+            record = {}
+        if count == 1:
+            first_record = record
+        fields = _flatten(record) if has_nested_column else record
+        header = tuple(fields)
+        if header not in keys_by_header:
+            keys_by_header[header] = _find_keys(list(header), len(record), wanted)
+        keys = keys_by_header[header]
+        if keys is None:
+            row = (number, (_INCOMPLETE,), (), ())
         else:
-            yield number, tuple(to_cell(fields[header[place]]) for place in places)
-    if not any(places_by_header.values()):
-        raise missing_columns(next(iter(places_by_header), ()), columns)
+            cells = tuple([to_cell(fields[key]) for key in keys.wanted])
+            others = tuple([to_text(fields[key]) for key in keys.others])
+            row = (number, cells, keys.others, others)
+        yield row
+    if count == 1 and isinstance(row[1][0], Unreadable):
+        holds_collections = any(isinstance(value, list | dict) for value in record.values())
+        if holds_collections:
+            raise _not_records(record)
+    if not any(keys_by_header.values()):
+        raise missing_columns(_flatten(first_record or {}), wanted.columns)

@@ -3,6 +3,7 @@
 Of a Parquet file only the footer and two small columns are read, so millions of rows take a fraction of a second.
 """
 
+import io
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,18 +11,20 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import combinations, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 import pyarrow as pa
+import pyarrow.json
 
 from verlkit.datasets.arrow import BATCH_ROWS, is_list, is_text, member, member_type, open_parquet
-from verlkit.datasets.records import json_records
+from verlkit.datasets.records import is_json_lines, json_records
 from verlkit.datasets.scorers import SCORED_SOURCES, Scorer, is_scored, scorer_for
 from verlkit.datasets.tables import naming
 from verlkit.datasets.tally import EXAMPLES, count_of
 from verlkit.errors import InputError
 
 SUFFIXES = (".parquet", ".json", ".jsonl")
+JSON_CHUNK_BYTES = 4 << 20
 TRUTH = "reward_model.ground_truth"
 # verl's own MATH files have two empty truths in 7,500; past this share, the wrong scorer is likelier than a typo.
 TOLERATED_SHARE = 0.01
@@ -47,6 +50,18 @@ class Survey:
     types: dict[str, pa.DataType] = field(default_factory=dict)  # of each column, and of each field within one
 
 
+def _json_lines_batches(text: TextIO, columns: set[str]) -> Iterator[pa.RecordBatch]:
+    """verl loads these with pyarrow too, so the types are those that it will see."""
+    while True:
+        chunk = "".join(text.readlines(JSON_CHUNK_BYTES)).encode()
+        if not chunk:
+            return
+        options = pyarrow.json.ReadOptions(block_size=len(chunk) + 1, use_threads=False)
+        table = pyarrow.json.read_json(io.BytesIO(chunk), options)
+        present = sorted(columns.intersection(table.column_names)) or table.column_names
+        yield from table.select(present).to_batches()
+
+
 def batches(path: Path, columns: Sequence[str], rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
     """Those of `columns` that the file has."""
     if path.suffix == ".parquet":
@@ -56,7 +71,17 @@ def batches(path: Path, columns: Sequence[str], rows: int = BATCH_ROWS) -> Itera
         return
     tops = {name.partition(".")[0] for name in columns}
     with path.open(encoding="utf-8-sig") as text:
-        records = (record if isinstance(record, dict) else {} for _, record in json_records(text, json.JSONDecoder()))
+        done = 0
+        if is_json_lines(text):
+            try:
+                for batch in _json_lines_batches(text, tops):
+                    yield batch
+                    done += len(batch)
+                return
+            except pa.ArrowInvalid:
+                pass  # `datasets` accepts more than pyarrow does, and Python's parser names the line of a real fault
+        numbered = islice(json_records(text, json.JSONDecoder()), done, None)
+        records = (record if isinstance(record, dict) else {} for _, record in numbered)
         while chunk := list(islice(records, rows)):
             present = sorted(tops & set().union(*chunk) or chunk[0])
             yield pa.record_batch({name: [record.get(name) for record in chunk] for name in present})

@@ -1,5 +1,7 @@
 """verl's built-in reward functions: which `data_source` selects each, and which answers it can pay for."""
 
+# ruff: noqa: RUF001 (Chinese sentences take Chinese commas)
+
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ _BRACE = re.compile("[{}]")
 class Scorer:
     data_source: str
     instruction: str  # a scorer pays only for its own format, so the prompt must ask for it
+    chinese_instruction: str
     cue: str  # what any instruction that asks for that format contains
     accepts: Callable[[str], object]  # whether a response that states this truth earns full reward
     needs: str  # what `accepts` wants, in words
@@ -41,6 +44,7 @@ SCORERS = {
     "gsm8k": Scorer(
         "openai/gsm8k",
         'Work step by step, then give the final answer as a plain number after "####".',
+        '请逐步推理，然后在 "####" 之后写出最终答案，只写数字。',
         "####",
         re.compile(r"(?=.{1,295}\Z)-?[0-9.]+").fullmatch,
         "a plain number, without commas, units or spaces",
@@ -48,6 +52,7 @@ SCORERS = {
     "math": Scorer(
         "DigitalLearningGmbH/MATH-lighteval",
         "Work step by step, then put the final answer in \\boxed{}.",
+        "请逐步推理，然后把最终答案写在 \\boxed{} 中。",
         "\\boxed",
         _fits_a_box,
         "text with balanced braces and no \\boxed of its own",
@@ -55,6 +60,7 @@ SCORERS = {
     "dapo": Scorer(
         "math_dapo",
         'Work step by step, then end with a line that holds only "Answer: " and the final answer.',
+        '请逐步推理，最后一行只写 "Answer: " 和最终答案。',
         "Answer:",
         _fits_an_answer_line,
         "one line of at most 292 characters",
@@ -63,6 +69,7 @@ SCORERS = {
         "hiyouga/geometry3k",
         "Start your response with <think>, reason step by step, close it with </think>, "
         "then put the final answer in \\boxed{}.",
+        "请以 <think> 开头逐步推理，以 </think> 结束推理，然后把最终答案写在 \\boxed{} 中。",
         "\\boxed",
         _fits_a_box,
         "text with balanced braces and no \\boxed of its own",
@@ -73,7 +80,7 @@ SCORERS = {
 
 def custom_scorer(data_source: str) -> Scorer:
     """Stands for the user's own reward function, of which nothing is known."""
-    return Scorer(data_source, "", "", str.strip, "any text", compares_text=False)
+    return Scorer(data_source, "", "", "", str.strip, "any text", compares_text=False)
 
 
 _SCORER_BY_SOURCE = {scorer.data_source: scorer for scorer in SCORERS.values()} | {
