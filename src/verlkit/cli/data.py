@@ -34,6 +34,14 @@ def _expand_home(ctx: click.Context, parameter: click.Parameter, value: str | No
     return Path(value).expanduser() if value else None
 
 
+def _check_text(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    try:
+        (value or "").encode()
+    except UnicodeEncodeError as error:
+        raise click.BadParameter("it is not text in this terminal's encoding. Set LC_ALL=C.UTF-8") from error
+    return value
+
+
 def _output_options(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     folder = click.option(
         "--local_save_dir",
@@ -45,9 +53,13 @@ def _output_options(name: str) -> Callable[[Callable[..., None]], Callable[..., 
         help=f"Where to write.  [default: $DATA_ROOT/{name}, or ~/data/{name}]",
     )
     instruction = click.option(
-        "--instruction", help="Replaces the sentence after each question. With {question} in it, the whole prompt."
+        "--instruction",
+        callback=_check_text,
+        help="Replaces the sentence after each question. With {question} in it, the whole prompt.",
     )
-    system_prompt = click.option("--system-prompt", metavar="TEXT", help="A system message before each question.")
+    system_prompt = click.option(
+        "--system-prompt", metavar="TEXT", callback=_check_text, help="A system message before each question."
+    )
     overwrite = click.option("--overwrite", is_flag=True, help="Replace files that another source wrote.")
     return lambda function: folder(instruction(system_prompt(overwrite(function))))
 

@@ -62,6 +62,11 @@ def lone_user_texts(chats: pa.Array) -> pa.Array | None:
     return None
 
 
+def _is_plain(values: pa.Array) -> bool:
+    """Whether `str` is all that each value needs."""
+    return not values.null_count and (is_text(values.type) or pa.types.is_integer(values.type))
+
+
 def _python_values(values: pa.Array) -> list[Any]:
     if values.type == pa.float32():  # widened as it is, 0.1 would become 0.10000000149
         values = values.cast(pa.string()).cast(pa.float64())
@@ -71,8 +76,8 @@ def _python_values(values: pa.Array) -> list[Any]:
 def _cells(values: pa.Array) -> Iterable[Cell]:
     if (texts := lone_user_texts(values)) is not None:
         values = texts
-    if is_text(values.type) and not values.null_count:
-        return list(values.to_pylist())
+    if _is_plain(values):
+        return list(map(str, values.to_pylist()))
     return map(to_cell, _python_values(values))
 
 
@@ -93,8 +98,8 @@ def _other_places(schema: pa.Schema, wanted: Wanted) -> list[int]:
 
 
 def _texts(values: pa.Array) -> list[str]:
-    if is_text(values.type) and not values.null_count:
-        return list(values.to_pylist())
+    if _is_plain(values):
+        return list(map(str, values.to_pylist()))
     return [to_text(value) for value in _python_values(values)]
 
 

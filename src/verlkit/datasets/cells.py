@@ -129,6 +129,8 @@ def to_text(value: Any) -> str:
     """The value of a column that is neither the prompt nor the answer. Lists and objects become JSON."""
     if isinstance(value, str):
         return value
+    if isinstance(value, JsonNumber):
+        return value.text
     if isinstance(value, list | dict):
         return _JSON.encode(value)
     return str(to_cell(value))

@@ -32,7 +32,11 @@ def box_end(text: str, start: int) -> int | None:
 
 
 def _fits_a_box(truth: str) -> bool:
-    return bool(truth.strip()) and "\\boxed" not in truth and box_end(truth + "}", 0) == len(truth)
+    if not truth.strip() or "\\boxed" in truth:
+        return False
+    if "{" not in truth:
+        return "}" not in truth
+    return box_end(truth + "}", 0) == len(truth)
 
 
 def _fits_an_answer_line(truth: str) -> bool:

@@ -27,6 +27,8 @@ def naming(path: Path, encoding_advice: str = "Save it as UTF-8") -> Iterator[No
         raise InputError(f"{path}: {error}") from error
     except UnicodeError as error:
         raise InputError(f"{path}: {error}. {encoding_advice}") from error
+    except (OverflowError, ValueError) as error:  # such as a date after the year 9999
+        raise InputError(f"{path} holds a value that cannot be read: {error}") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply to be a table") from error
     except OSError as error:
