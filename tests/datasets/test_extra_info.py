@@ -134,3 +134,9 @@ def test_too_many_columns(table):
     record = {"question": "q", "answer": 1} | {f"c{number}": 1 for number in range(1001)}
     assert "--drop-column" in table("a.json", json.dumps([record])).output
     assert table("a.json", None, "--drop-column", "*").exit_code == 0
+
+
+def test_a_column_that_cannot_be_read_is_an_error_and_can_be_dropped(table):
+    result = table("a.jsonl", '{"question": "q", "answer": 1, "huge": [%s]}' % ("9" * 5000))
+    assert result.exit_code == 1 and "a value that cannot be read" in result.output
+    assert table("a.jsonl", None, "--drop-column", "huge").exit_code == 0

@@ -134,6 +134,7 @@ def test_the_example(tmp_path, verl_dataset):
     assert "train.parquet: 8 rows" in output and "test.parquet: 2 rows" in output and output.count("dropped 1 row") == 2
     rows = verl_dataset(*(tmp_path / "own-data").iterdir()).dataframe
     truths = {row["reward_model"]["ground_truth"] for row in rows}
+    assert {row["extra_info"]["Topic"] for row in rows} == {"fractions", "digits", "signs", "words", "powers"}
     assert {"007", "1/2", "NA", "十二"} <= truths
     assert all(default_compute_score(rows[0]["data_source"], f"\\boxed{{{truth}}}", truth) == 1 for truth in truths)
 

@@ -52,3 +52,9 @@ def test_a_public_set_takes_a_system_prompt(data, tmp_path):
     data("aime-2024", "--local_dataset_path", raw, "--system-prompt", "Be brief.")
     [row] = read(tmp_path / "data/aime-2024/test.parquet")
     assert row["prompt"][0] == {"role": "system", "content": "Be brief."}
+
+
+@pytest.mark.parametrize("option", ["--system-prompt", "--instruction"])
+def test_wording_in_another_encoding_is_refused(table, option):
+    result = table("a.csv", "question,answer\nq,1\n", option, "\udcc4\udce3")
+    assert result.exit_code == 2 and "encoding" in result.output
