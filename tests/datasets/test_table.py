@@ -171,7 +171,7 @@ def test_one_record_with_a_nested_answer(table, tmp_path):
     assert pairs(tmp_path / "train.parquet") == [("q", "1.50")]
 
 
-@pytest.mark.parametrize("answer", ["\uff11\uff12", "\u22123", "1,250"])
+@pytest.mark.parametrize("answer", ["\uff11\uff12", "\u22123", "1,250", "1.2505E+03"])
 def test_a_number_that_a_model_would_spell_otherwise_is_named(table, tmp_path, answer):
     result = table("a.tsv", f"question\tanswer\nq\t{answer}\n")
     assert pairs(tmp_path / "train.parquet") == [("q", answer)]

@@ -24,8 +24,8 @@ from verlkit.datasets.tally import Tally, count_of
 from verlkit.datasets.wording import Wording, is_mostly_chinese
 from verlkit.errors import InputError, VerlkitError
 
-# Full-width digits, the typographic minus, a no-break space, or thousands commas.
-_TYPESET_NUMBER = re.compile(r"[\uff10-\uff19\u2212\xa0\u202f]|\A-?\d{1,3}(?:,\d{3})+(?:\.\d+)?\Z")
+# Full-width digits, the typographic minus, a no-break space, an exponent, or thousands commas.
+_TYPESET_NUMBER = re.compile(r"[\uff10-\uff19\u2212\xa0\u202f]|\dE[+-]\d|\A-?\d{1,3}(?:,\d{3})+(?:\.\d+)?\Z")
 
 
 @dataclass(frozen=True)
