@@ -8,8 +8,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
-# A password may be any word. A key is issued by a service, and "key" and "token" have other meanings in training.
-SecretKind = Literal["password", "key"]
+# A password may be any word, and a key is issued by a service. "ambiguous" is for names in lower case such as `key`
+# or `judge_token`, which in a log are as often about a dictionary or a tokenizer.
+SecretKind = Literal["password", "key", "ambiguous"]
 
 
 def _words(text: str) -> frozenset[str]:
@@ -25,9 +26,10 @@ _KEY_WORD = re.compile(
     r"|^(?:creds|cookies?|webhook|authorization|masterauth)$"
 )
 # These count only at the end of a name: DB_PASS is a secret, and pass_rate is not.
-_LAST_PASSWORD_WORDS = _words("psw psk pswd pw pwd pass")
-_LAST_KEY_WORDS = _words("signature jwt aksk key pat bearer sk ak dsn auth token sig")
-_KEY_QUALIFIERS = _words("refresh secret app bearer api access private auth license")
+_LAST_PASSWORD_WORDS = _words("pass pwd pw psw pswd psk")
+_LAST_KEY_WORDS = _words("key token ak sk aksk pat auth dsn jwt bearer sig signature")
+_AMBIGUOUS_WORDS = _words("key token pass pat auth bearer sig signature")
+_KEY_QUALIFIERS = _words("api app access secret private auth license bearer refresh")
 
 # Words at the end that do not change what a name is about, as in HF_TOKEN_VALUE.
 _NEUTRAL_ENDINGS = _words(
@@ -56,6 +58,17 @@ _EVERYDAY = {
     "signature": _words("function method call type"),
 }
 
+# A regular expression that matches the end of every secret's name, and of some others. With it, a search through
+# a large log has to ask about few names.
+NAME_TRIGGER = (
+    r"(?i:(?:passw|passphrase|passcode|secret|cred|cookie|webhook|authorization|(?:{qualifiers})[_-]?(?:key|token))"
+    r"[\w.-]{{0,32}}|(?:{last_words})(?:[_-]?(?:\d+|{endings}))*)"
+).format(
+    qualifiers="|".join(sorted(_KEY_QUALIFIERS | {"account", "session"})),
+    last_words="|".join(sorted(_LAST_PASSWORD_WORDS | _LAST_KEY_WORDS)),
+    endings="|".join(sorted(_NEUTRAL_ENDINGS)),
+)
+
 
 def is_secret_name(name: str) -> bool:
     """`name` is a variable, an option such as --api-key, or a dotted Hydra key with or without its + or ~."""
@@ -83,13 +96,15 @@ def secret_kind(name: str) -> SecretKind | None:
             return "key"
     if parents and parents[-1].lower() in ("secrets", "credentials", "api_keys"):
         return "key"
-    return _kind_of_last_word(words)
+    return _kind_of_last_word(words, is_variable=own_name.isupper())
 
 
-def _kind_of_last_word(words: list[str]) -> SecretKind | None:
+def _kind_of_last_word(words: list[str], is_variable: bool) -> SecretKind | None:
     last = words[-1]
     if len(words) > 1 and words[-2] in _EVERYDAY.get(last, ()):
         return None
-    if last in _LAST_PASSWORD_WORDS:
-        return "password"
-    return "key" if last in _LAST_KEY_WORDS else None
+    if last not in _LAST_PASSWORD_WORDS and last not in _LAST_KEY_WORDS:
+        return None
+    if last in _AMBIGUOUS_WORDS and not is_variable:
+        return "ambiguous"
+    return "password" if last in _LAST_PASSWORD_WORDS else "key"

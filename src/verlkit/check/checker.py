@@ -1,5 +1,6 @@
 """Running every rule over a launcher or an argument list."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -64,6 +65,8 @@ class _Check:
     def script(self, captured: Capture) -> None:
         self.scripts = captured.scripts
         captured.teach(self.settings.secrets)
+        # With its variables filled in, a command may show that one of them holds a key.
+        self.settings.secrets.learn_text("\n".join(shlex.join(call.words) for call in captured.trace.calls))
         launches = [as_meant(launch, captured) for launch in captured.launches]
         jobs = [job for launch in launches if (job := self.launch(launch))]
         for rule in SCRIPT_RULES:

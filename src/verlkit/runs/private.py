@@ -1,4 +1,4 @@
-"""What is private in a log, as a table of rules.
+"""What is private in a log besides its secrets, as a table of rules.
 
 A rule has a trigger, which Hyperscan looks for, and a Python pattern that is tried where a trigger starts.
 Group 1 of the pattern is the private text. No rule may match a placeholder such as <ip-1>.
@@ -8,7 +8,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["keep", "secret", "key block", "email", "login", "ip", "ipv6", "mac", "host", "user", "path"]
+from verlkit.credentials.form import COLOUR, WORD_START
+
+Kind = Literal["keep", "email", "login", "ip", "ipv6", "mac", "host", "user", "path"]
 
 
 @dataclass(frozen=True)
@@ -19,44 +21,32 @@ class Rule:
     whole_word: bool = False  # the pattern is tried at the start of the word in which the trigger starts
 
 
-WORD_START = rb"(?:(?<![A-Za-z0-9])|(?<=\dm)|(?<=\\[nrt]))"  # also after a colour code or an escaped line end
-
-_COLOUR = rb"(?:\x1b\[[\d;]*m)*"
-_IS = rb"""\\?["']?\]? {0,8}(?::|=>?)[ \t]{0,40}""" + _COLOUR  # between a key and its value
+_IS = rb"""\\?["']?\]? {0,8}(?::|=>?)[ \t]{0,40}""" + COLOUR  # between a key and its value
 _QUOTE = rb"""(?:\\?["']){0,4}+"""
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _FOUR_NUMBERS = rb"\d{1,3}\.\d{1,3}\.\d{1,3}\.\d"
 _NAME = rb"([A-Za-z0-9_](?:[\w.-]{0,252}\w)?)"
 _HOST = rb"(?!\d+(?:\.\d+)*(?![\w.-]))" + _NAME + rb"(?![\w(])"
 _NUMBERED_HOST = rb"(?=[A-Za-z][\w.-]*?[\d-])" + _HOST
-_NOT_A_CREDENTIAL = (
-    rb"""(?![=,\s]|<[^\s>]{1,40}>|\$[{(]|[\[{(]["')}\]]"""  # a comparison, a placeholder, an expansion, a container
-    rb"|np\.|-?\d+\.\d+(?:e-?\d+)?(?![\w!-])|(?:\d+|nan) - "  # a metric
-    rb"|(?:\$[A-Z_][A-Z_\d]*|\*+|(?i:none|null|true|false|empty|dummy|bearer|basic|token|str|optional))"
-    rb"""(?![^\s"',;)}\]\\]))"""
+_PLAIN_PATH = rb"[A-Za-z0-9_.+@%~/\x80-\xff-]{1,4096}+"  # with \w, Python could not test this set in one look-up
+# Other characters belong to a path where more of it follows: exp=1/, run(2)/, My\ Drive/ and My Drive/.
+_INSIDE_PATH = (
+    rb"<secret>|\\ |[=,(][\w.=,()+-]{1,200}(?=/)"
+    rb"|(?<![/.])(?: [A-Z(\x80-\xff][a-z\d()\x80-\xff]{1,40}){1,3}(?=/[\w.\x80-\xff]{2})"
 )
-_BARE_VALUE = rb"""[^\s"'\\\x1b]*[^\s"'\\\x1b,;)}\]]"""
-_VALUE = _QUOTE + _NOT_A_CREDENTIAL + rb"""((?<=")[^"\\\r\n]+(?=\\?")|(?<=')[^'\r\n]+(?=')|""" + _BARE_VALUE + rb")"
-_RANDOM_VALUE = rb"(?=[\w+/%-]{0,99}\d)(?=[\w+/%-]{0,99}[A-Za-z])(?!/)([\w+/%-]{16,}=*)(?![\w.])"
-_PATH = rb"[A-Za-z0-9_.+@%~/\x80-\xff-]{1,4096}+"  # with \w, Python could not test this set in one look-up
+_PATH = rb"%s(?:(?:%s)(?:%s)?+)*+" % (_PLAIN_PATH, _INSIDE_PATH, _PLAIN_PATH)
+# Between quotes, a folder's name may have several words. The last name has two at most, or it is a sentence.
+_QUOTED_WORD = rb"""[^"'\s/:-][^"'\s/:]*+"""
+_QUOTED_PATH = (
+    rb"""(?<=["'])(?=[^\s"']*+ )/(?:%(word)s(?: %(word)s){0,4}+/){1,40}+(?:%(word)s(?: %(word)s)?)?(?=["'])"""
+    % {b"word": _QUOTED_WORD}
+)
 _BEFORE_PATH = rb"\dm|\\[nrt]| -[IL]|(?: |^)[\d&]?>>?|file://|val-core/|val-aux/|test_score/"
 
-_TOKEN_PREFIX = (
-    rb"hf_|gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|wandb_v1_|pypi-|npm_|AKIA|ASIA|AIza|LTAI|eyJ"
-)
-_PASSWORD_KEY = (
-    rb"_PASS|_PWD?|(?i:(?:password|passwd|secret)(?:s|_\w{1,24})?|passphrase|credentials?|webhook(?:_url)?"
-    rb"|(?:api|access|secret|private)[_-]?key(?:s|_?id|_?\d{1,2})?)"
-)
-_SPECIAL_TOKENS = b"eos bos pad unk sep cls mask per stop image video".split()
-_NOT_SPECIAL = b"".join(rb"(?<!%s[_ ])" % word for word in _SPECIAL_TOKENS)
-_CHINESE_PASSWORD_KEY, _CHINESE_USER_KEY = (
-    f"(?:{words})(?:\N{FULLWIDTH COLON} ?|: ?|=)".encode() for words in ("密码|密钥|秘钥|口令|令牌", "用户名|账号|工号")
-)
-_OTHER_KEY = rb"(?i:key|auth|sig|signature|_pat|_ak|_sk)"
+_CHINESE_USER_KEY = "(?:用户名|账号|帐号|账户|工号)(?:\N{FULLWIDTH COLON} ?|: ?|=|是 ?|为 ?)".encode()
 _HOST_KEY = rb"(?i:host_?name|node_?name|master_addr|head_(?:addr|node|host)|ray_address|pod_name|nodelist)|--address"
 _USER_KEY = rb"USER|LOGNAME|(?i:user_?name|wandb_entity)"
-_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|npu|smi|vllm)"
+_VERSIONED = rb"(?i:version|cann|toolkit|driver|firmware|cuda|cudnn|[hn]ccl|nnal|hdk|torch|[_-]npu|smi|vllm)"
 _PUBLIC_SUFFIX = rb"com|net|org|edu|gov|cn|io|ai|dev|cloud"
 _PRIVATE_SUFFIX = rb"local|localdomain|internal|intranet|lan|corp|svc|cluster"
 
@@ -66,7 +56,7 @@ def _keyed(kind: Kind, key: bytes, value: bytes, before: bytes = b"") -> Rule:
 
 
 def _after(kind: Kind, words: bytes, value: bytes) -> Rule:
-    return Rule(kind, words, rb"(?:%s)" % words + _COLOUR + value)
+    return Rule(kind, words, rb"(?:%s)" % words + COLOUR + value)
 
 
 def _word(kind: Kind, trigger: bytes, pattern: bytes) -> Rule:
@@ -76,36 +66,7 @@ def _word(kind: Kind, trigger: bytes, pattern: bytes) -> Rule:
 
 # Of rules that start at the same place, the first wins.
 RULES = (
-    # Credentials
-    Rule(
-        "key block",
-        rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
-        rb"-----BEGIN [A-Z ]+-----((?s:.{0,16000}?)(?=-----END)|.*(?:\n.*[A-Za-z0-9+/]{40}.*)*)",
-    ),
-    Rule(
-        "secret",
-        rb"(?:%s)[\w-]{8}" % _TOKEN_PREFIX,
-        WORD_START + rb"((?:%s)(?=[\w-]*[A-Z\d]|[a-z]{20})[\w-]{12,}(?:\.[\w-]{8,})*)" % _TOKEN_PREFIX,
-    ),
-    _keyed("secret", _PASSWORD_KEY, _VALUE),
-    _keyed("secret", _PASSWORD_KEY, rb"""(\[\\?["']\w[^\]\r\n]*\])"""),
-    _after("secret", rb"PASS=|pwd=", rb"(?<![A-Za-z]PASS=)(?![/~]|\d{1,3}\b)" + _VALUE),
-    _after("secret", _CHINESE_PASSWORD_KEY, rb"(?!<)([!-~]{4,})"),
-    # Counts of tokens, and a tokenizer's special tokens, are not credentials.
-    _keyed("secret", rb"(?i:token)(?:_?\d{1,2}|_VALUE)?", rb"""(?!["']?-?\d{1,12}(?![\w-]))""" + _VALUE, _NOT_SPECIAL),
-    _keyed("secret", _OTHER_KEY, _QUOTE + _RANDOM_VALUE),
-    # In a variable, any long value that is not the name of a column, as PROMPT_KEY's is.
-    _keyed("secret", rb"_KEY|\b[AS]K", _QUOTE + rb"(?![a-z]+_[a-z_]+\b|/)([\w+/-]{12,}=*)"),
-    _keyed("secret", rb"(?i:authorization)", _QUOTE + rb"(?:[A-Za-z]{3,10} )?+" + _VALUE),
-    _keyed("secret", rb"(?i:cookie)", _QUOTE + rb"""([\w-]+=[^"'\r\n]+)"""),
-    _after("secret", rb"(?i:key|token|password|secret)(?: is)? ", _QUOTE + _RANDOM_VALUE),
-    _after("secret", rb"[Bb]earer |(?:wandb|swanlab) login (?:--relogin |-k )?", rb"(?!-)([\w.~+/=-]{12,})"),
-    _after("secret", rb"-(?:token|password|secret|key) |sshpass -p ?", rb"(?!-)(?=\S{6})" + _VALUE),
-    _after("secret", rb"login ", rb"(?:(?:\S+ ){0,4}?-p |\S+ password )" + _VALUE),  # docker login, and .netrc
-    _after("secret", rb" (?:-u|--user) ", _QUOTE + rb"""(?!<)([\w.-]+:[^\s"']+)"""),
     # URLs and logins
-    Rule("secret", rb"://[^\s/]", rb"""://(?!<secret>@)([^\s/"']{1,512}|[\w.-]+:(?!\d+/)[^\s"'@]{1,256})@"""),
-    _after("secret", rb"/(?:hook|webhooks?)/|slack\.com/services/", rb"([\w/-]{20,})(?![\w./-])"),
     _after("path", rb"(?:hdfs|s3a?|gs|obs|oss|cos|nfs)://", rb"([\w:.-]+(?:%s)?)" % _PATH),
     _after("user", rb"wandb\.ai/|swanlab\.cn/@", rb"(?!authorize|site)" + _NAME + rb"/"),
     Rule("host", rb"://[^\s/]", rb"""://(?:[^\s/"']{1,512}@)?""" + _HOST),
@@ -117,6 +78,9 @@ RULES = (
         rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[A-Za-z][\w.-]*\w|%s\d*))"
         rb"(?![\w@])" % _FOUR_NUMBERS,
     ),
+    Rule(
+        "login", rb"\[[\w.-]{1,32}@\w", rb"\[([A-Za-z_][\w.-]*@[A-Za-z][\w.-]*) [^\]\n]{1,99}\][$#]"
+    ),  # a shell's prompt
     _after("login", rb"\bssh ", rb"([A-Za-z_][\w.-]*@[a-z][\w.-]*\w)"),
     # Addresses, and the version numbers of four parts that look like them
     Rule(
@@ -144,7 +108,7 @@ RULES = (
     Rule(
         "ipv6",
         rb"[2fF][0-9a-fA-F]{3}:(?::|[0-9a-fA-F]{1,4}:[0-9a-fA-F:])",
-        WORD_START + rb"([0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){1,6}:[0-9a-fA-F]{1,4})(?!\w)",
+        WORD_START + rb"([0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){1,6}:(?:[0-9a-fA-F]{1,4}|(?<=::)))(?!\w)",
     ),
     # Hosts
     _keyed(
@@ -155,7 +119,7 @@ RULES = (
     _keyed(
         "host",
         rb"(?i:host|node)",
-        rb"""(?:(?<==)|(?=["'\\]|[\w.]*[\d-]|[\w.]+\r?$))""" + _QUOTE + _HOST,
+        rb"""(?:(?<==)|(?=["'\\]|[\w.]*[\d-]|[\w.]+\r?$))""" + _QUOTE + rb"(?!\w+://)" + _HOST,
         rb"(?<![A-Za-z])(?<!per_)",
     ),
     _after("host", rb"(?:[Oo]n|[Ff]rom|[Tt]o) (?:host|node) |[Hh]ostname ", _QUOTE + _NUMBERED_HOST),
@@ -198,17 +162,13 @@ RULES = (
         rb"(?<![A-Za-z])",
     ),
     _after("user", rb"[Ll]ogged in as:? |:\\{1,2}Users\\{1,2}|pytest-of-|torchinductor_", _NAME + rb"(?![\w@])"),
-    Rule("user", rb"ogged in as:? ", rb"ogged in as:? \S+ \(" + _COLOUR + _NAME),
+    Rule("user", rb"ogged in as:? ", rb"ogged in as:? \S+ \(" + COLOUR + _NAME),
     _after("user", _CHINESE_USER_KEY, _NAME),
     Rule("user", rb"""[ ="']~[a-z]""", rb".~" + _NAME + rb"/"),
     _after("user", rb"rw[xs-][rwxst-]{6}[.+]? {1,4}\d{1,5} ", rb"(?=\S+ +\S+ +\d)" + _NAME),  # ls -l
     Rule("user", rb"uid=\d{1,10}\(", rb"uid=\d+\(" + _NAME),
     # Absolute paths; private_paths.py says how much of one goes
-    Rule(
-        "path",
-        rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]",
-        rb"""[^/]?+((?<=["'])/(?:%s (?=[\w.-]+/)){1,8}%s(?=["'])|/%s)""" % (_PATH, _PATH, _PATH),
-    ),
+    Rule("path", rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]", rb"[^/]?+(%s|/%s)" % (_QUOTED_PATH, _PATH)),
     Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s)" % (_BEFORE_PATH, _PATH)),
     Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s)" % _PATH),
 )

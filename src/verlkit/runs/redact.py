@@ -8,19 +8,19 @@ import string
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
+from verlkit.credentials.form import HIDDEN, WORD_START, run_start
 from verlkit.errors import VerlkitError
-from verlkit.runs.private import COMMON_WORDS, NOT_A_NAME, PRIVATE_IPV4, PUBLIC_HOST, RULES, WORD_START, Kind
+from verlkit.runs.private import COMMON_WORDS, NOT_A_NAME, PRIVATE_IPV4, PUBLIC_HOST, RULES, Kind
 from verlkit.runs.private_paths import home_owner, private_length
 from verlkit.runs.scan import Hit, Scanner
+from verlkit.runs.secret_scan import remove_secrets
 
 MAX_NAMES = 20_000
 _MAX_NUMBERED = 100_000  # later placeholders carry a salted hash, which needs no memory
 _CACHED = 1 << 14
-_SECRET = b"<secret>"
 _SHORT_NAME = 4  # up to this length, a name inside an identifier is a coincidence
-_KEY_MATERIAL = re.compile(rb"""(?:(?<![^\s-])|(?<=\\n))[A-Za-z0-9+/=]+(?=[\s\\"']|$)""")
 _MAX_WORD = 253
 _WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_.+-".encode()
 _FREQUENT_TRIGGERS = {index: rule.trigger for index, rule in enumerate(RULES) if rule.kind in ("path", "ip")}
@@ -76,16 +76,19 @@ class Redactor:
         Hyperscan needs the interpreter only at a hit, so a thread reads ahead and looks for what is seldom found.
         """
 
-        def read_ahead() -> tuple[bytes, list[Hit]]:
+        def read_ahead() -> tuple[bytes, bytes, set[bytes], list[Hit]]:
             block = next(blocks, b"")
-            return block, _rare_hits(block)
+            cleared, secrets = remove_secrets(block)
+            return block, cleared, secrets, _rare_hits(cleared)
 
         with ThreadPoolExecutor(1) as reader:
-            block, hits = read_ahead()
+            block, cleared, secrets, hits = read_ahead()
             while block:
                 ahead = reader.submit(read_ahead)
-                yield block, self._apply(block, hits + self._frequent.scan(block))
-                block, hits = ahead.result()
+                for secret in secrets:
+                    self._learn_secret(secret)
+                yield block, self._apply(cleared, hits + self._frequent.scan(cleared))
+                block, cleared, secrets, hits = ahead.result()
 
     def _apply(self, block: bytes, hits: list[Hit]) -> bytes:
         hits.sort()
@@ -106,8 +109,6 @@ class Redactor:
     def _rule_actions(self) -> list[tuple[Match, Replace]]:
         whole: dict[Kind, Callable[[bytes], bytes]] = {
             "keep": bytes,
-            "secret": self._secret,
-            "key block": partial(_KEY_MATERIAL.sub, _SECRET),
             "email": lambda address: self._placeholder("email", address.lower()),
             "mac": lambda address: self._placeholder("mac", address.lower()),
             "login": self._login,
@@ -120,10 +121,11 @@ class Redactor:
         replacers["path"] = lru_cache(_CACHED)(self._path)
         return [(re.compile(rule.pattern, re.MULTILINE).match, replacers[rule.kind]) for rule in RULES]
 
-    def _secret(self, text: bytes) -> bytes:
-        if 8 <= len(text) <= 512 and re.search(rb"\d", text) and _is_name(text):
-            self._hunt(text, _SECRET)
-        return _SECRET
+    def _learn_secret(self, secret: bytes) -> None:
+        """A plain word is not hunted: it would be replaced in ordinary text too."""
+        is_unusual = re.search(rb"[\d!@#$%^&*]|[a-z][A-Z]", secret)
+        if 6 <= len(secret) <= 512 and is_unusual and _is_name(secret):
+            self._hunt(secret, HIDDEN.encode())
 
     def _login(self, text: bytes) -> bytes:
         user, _, host = text.partition(b"@")
@@ -178,14 +180,9 @@ def _rare_scanner() -> Scanner:
 
 def _rare_hits(block: bytes) -> list[Hit]:
     return [
-        (_word_start(block, start) if RULES[index].whole_word else start, index, end)
+        (run_start(block, start, _WORD_CHARACTERS, _MAX_WORD) if RULES[index].whole_word else start, index, end)
         for start, index, end in _rare_scanner().scan(block)
     ]
-
-
-def _word_start(block: bytes, offset: int) -> int:
-    earliest = max(0, offset - _MAX_WORD)
-    return earliest + len(block[earliest:offset].rstrip(_WORD_CHARACTERS))
 
 
 def _is_name(text: bytes) -> bool:

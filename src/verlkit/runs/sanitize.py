@@ -8,14 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from verlkit.credentials.phrases import MAX_KEY_FILE_BYTES
 from verlkit.errors import VerlkitError
 from verlkit.files import atomic_path
 from verlkit.runs.logfile import read_blocks
 from verlkit.runs.redact import Redactor
 
 _OPENING_BLOCKS = 8  # a log names its hosts and users early, so one pass over the rest is usually enough
-_MAX_KEY_BYTES = 16_000
+_MAX_JOINED_BLOCKS = 4
 
 
 def local_redactor(names: Iterable[str] = ()) -> Redactor:
@@ -40,10 +42,13 @@ def sanitize_files(sources_and_targets: Sequence[tuple[Path, Path]], redactor: R
             raise VerlkitError(f"{target} is the input itself: write the sanitized copy under another name")
         _learn_from(islice(_blocks(source), _OPENING_BLOCKS), redactor)
     for source, target in sources_and_targets:
-        with atomic_path(target) as scratch:
-            _write(source, scratch, redactor)
+        # A draft may hold a secret that is learned only later, so it lies in a folder that only the user can open.
+        with atomic_path(target) as scratch, TemporaryDirectory(dir=scratch.parent, prefix=".partial-") as private:
+            draft = Path(private, target.name)
+            _write(source, draft, redactor)
             while redactor.hunt_learned_names():  # a name given late may stand bare in earlier lines
-                _write(source, scratch, redactor)
+                _write(source, draft, redactor)
+            draft.replace(scratch)
 
 
 def learn_names(sources: Iterable[Path], redactor: Redactor) -> None:
@@ -85,11 +90,19 @@ def _write(source: Path, target: Path, redactor: Redactor) -> None:
 
 
 def _blocks(source: Path) -> Iterator[bytes]:
-    """Blocks that do not end inside a private key, the one secret of several lines."""
+    """Blocks that do not end inside a private key or a command of several lines."""
     if source.exists() and not source.is_file():
         raise VerlkitError(f"{source} is not a regular file; a pipe must be saved first, because it is read twice")
     blocks = read_blocks(source)
     for block in blocks:
-        if (begin := block.rfind(b"-----BEGIN", -_MAX_KEY_BYTES)) >= 0 and block.find(b"-----END", begin) < 0:
+        for _ in range(_MAX_JOINED_BLOCKS):
+            if not _ends_too_soon(block):
+                break
             block += next(blocks, b"")
         yield block
+
+
+def _ends_too_soon(block: bytes) -> bool:
+    key_start = block.rfind(b"-----BEGIN", -MAX_KEY_FILE_BYTES)
+    ends_inside_key = key_start >= 0 and block.find(b"-----END", key_start) < 0
+    return ends_inside_key or block.endswith((b"\\\n", b"\\\r\n"))

@@ -1,0 +1,1 @@
+"""The one definition of a secret in text. `sanitize` removes what it finds, and `check` never prints it."""

@@ -1,0 +1,47 @@
+"""Finding the secrets in a text."""
+
+import re
+from collections.abc import Iterable
+
+from verlkit.credentials.bare import TOKEN, bare_keys
+from verlkit.credentials.clients import CLIENT_FORMS
+from verlkit.credentials.form import HIDDEN, Span
+from verlkit.credentials.named import NAME_END, named_values
+from verlkit.credentials.phrases import PHRASE_FORMS
+
+FORMS = (*CLIENT_FORMS, *PHRASE_FORMS)
+
+
+def find_secrets(text: bytes) -> list[Span]:
+    """For short texts. runs/secret_scan.py finds the same in a large log, with Hyperscan."""
+    spans: list[Span] = []
+    for form in FORMS:
+        for trigger in re.finditer(b"(?=%s)" % form.trigger, text):  # triggers may overlap
+            spans += form.find(text, trigger.start())
+    for name in re.finditer(NAME_END, text):
+        spans += named_values(text, name.end())
+    for token in TOKEN.finditer(text):
+        spans += bare_keys(text, token.start())
+    return merged(spans)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap or touch made one."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1]:
+            earlier_start, earlier_end = result.pop()
+            result.append((earlier_start, max(earlier_end, end)))
+        else:
+            result.append((start, end))
+    return result
+
+
+def without(text: bytes, spans: Iterable[Span]) -> bytes:
+    kept = []
+    position = 0
+    for start, end in merged(spans):
+        kept.append(text[position:start])
+        position = end
+    kept.append(text[position:])
+    return HIDDEN.encode().join(kept)
