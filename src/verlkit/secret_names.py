@@ -61,8 +61,8 @@ _EVERYDAY = {
 # A regular expression that matches the end of every secret's name, and of some others. With it, a search through
 # a large log has to ask about few names.
 NAME_TRIGGER = (
-    r"(?i:(?:passw|passphrase|passcode|secret|cred|cookie|webhook|authorization|(?:{qualifiers})[_-]?(?:key|token))"
-    r"[\w.-]{{0,32}}|(?:{last_words})(?:[_-]?(?:\d+|{endings}))*)"
+    r"(?i:(?:pass[_-]?w|passphrase|passcode|secret|cred|cookie|webhook|authorization|(?:{qualifiers})[_-]?(?:key|token))"
+    r"[\w.-]{{0,32}}|(?:{last_words})(?:[_-]?(?:\d+|{endings}))*(?:[_-]for[_-]\w+)?)"
 ).format(
     qualifiers="|".join(sorted(_KEY_QUALIFIERS | {"account", "session"})),
     last_words="|".join(sorted(_LAST_PASSWORD_WORDS | _LAST_KEY_WORDS)),
@@ -82,7 +82,8 @@ def secret_kind(name: str) -> SecretKind | None:
         return None
     if own_name == "key" and "teacher_models" in parents:  # verl routes samples to a teacher by this
         return None
-    words = [word.lower() for word in _WORD.findall(own_name)]
+    subject = re.split(r"(?i)[_-]for[_-]", own_name)[0]  # TOKEN_FOR_JUDGE
+    words = [word.lower() for word in _WORD.findall(re.sub(r"(?i)pass[_-]?word", "_password_", subject))]
     while len(words) > 1 and words[-1] in _NEUTRAL_ENDINGS:
         words.pop()
     if not words or words[0] in _SWITCHES or words[-1] in _DESCRIPTIONS:

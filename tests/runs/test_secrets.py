@@ -100,6 +100,8 @@ def test_diagnostic_text_stays(tmp_path, seed):
         ("cd /data/My Drive/zhangsan now", "cd <path-1> now"),
         ("cd /data/my\\ runs/zhangsan now", "cd <path-1> now"),
         ("/data/<hex32>/zhangsan/a.log", "<path-1>/a.log"),
+        ("/mnt/sfs turbo/zhangsan/run/a.log", "<path-1>/a.log"),
+        ("D:\\work\\zhangsan\\a.log", "<path-1>\\a.log"),
         ("cp /data/a b/c", "cp <path-1> b/c"),
         ("'/data/a.json is not a file'", "'<path-1>/a.json is not a file'"),
     ],

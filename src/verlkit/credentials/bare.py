@@ -12,7 +12,7 @@ MIN_LENGTH = 16
 MIN_HEX_LENGTH = 20  # a memory address has 16 digits
 # How random a key is at least. The more a text is shaped like a name, the more is asked.
 _MIN_BITS = 4
-_MIN_BITS_WITH_SEPARATORS = 16
+_MIN_BITS_IN_WORDS = 16
 _MIN_BITS_IN_SHORT_SEGMENTS = 40
 _MAX_CACHED_LENGTH = 300
 _LABEL_REACH = 300
@@ -37,8 +37,11 @@ _PADDING = re.compile(rb"={0,2}(?![\w=])|")
 _SIZES = re.compile(
     rb"(?i:tp|pp|ep|cp|dp|sp|vpp|etp|[mg]?bs|lr|fp|bf|int|sm|gemm)\d{1,5}|\d+(?:x\d+)+|[wW]\d[aA]\d|\d{8}T\d{6}Z?"
 )
+_TWO_FOR_TO = re.compile(rb"(?<=[a-z]{3})2(?=[a-z]{3})")  # uid2score
+_CAMEL_CASE = re.compile(rb"[A-Z]{0,5}(?:[A-Z][a-z]{2,}){3,}")
 _HARMLESS_TOKEN = re.compile(
     rb"_Z[A-Z\d]\w*[a-z]{4}\w*"  # a mangled C++ name
+    rb"|raysubmit_\w+|(?i:abcdefghijklmnop)\w*"
     rb"|[A-Za-z0-9]{6}[A-Z][a-z]{3}\w*(?:Dict|Worker)_\d+"  # verl puts six random characters before a worker's name
 )
 _HARMLESS_HEX = re.compile(
@@ -50,9 +53,9 @@ _LABEL = re.compile(
     rb"(?:(?:(?<![a-z])(?:commits?|sha\d*(?:sum)?|md5(?:sum)?|blake\w*|crc\d*|hash(?:es)?|checksums?|digest|etag|oid"
     rb"|rev|revision|git|head|version|checkout|reset --hard|fingerprint|snapshots|blobs?|tree|resolve|h1"
     rb"|(?:[gu]u?)?ids?|request|req|(?:chat)?cmpl|trace|span|job|task|actor|worker|node|container|containerd|docker"
-    rb"|pods?|group|objectref|kernel|[gn]pu|mig|ssh-rsa|ssh-ed25519)|(?:actor|node|task|worker|job|request|trace)id)"
+    rb"|pods?|namespace|group|objectref|kernel|[gn]pu|mig|ssh-rsa|ssh-ed25519)|(?:actor|node|task|worker|job|request|trace)id)"
     rb"(?:[\W_]+(?:is|was|of|at|to|now|for|name|hex|array|mismatch|expected|got|but|actual|and|vs))*"
-    rb"[\W_]{0,12}|github\.com/[\w./-]+@|\.git@|/compare/)$"
+    rb"[\W_]{0,12}|(?:github\.com|hf:/)/[\w./-]+@|\.git@|/compare/)$"
 )
 _EARLIER_IDS = re.compile(rb"\x1b\[[\d;]*m|[0-9a-f-]{%d,}" % MIN_HEX_LENGTH)
 _NOT_A_LABEL = re.compile(rb"(?:key|secret|token|access|session|app|client)[\W_]?id\W*$")
@@ -91,7 +94,7 @@ def looks_random(text: bytes) -> bool:
 
 
 def _bits(text: bytes) -> float:
-    segments = _SEGMENT.findall(_SIZES.sub(b"", text))
+    segments = _SEGMENT.findall(_TWO_FOR_TO.sub(b"_", _SIZES.sub(b"", text)))
     return randomness(b"_".join(segments))
 
 
@@ -138,6 +141,8 @@ def _is_key(segment: bytes) -> bool:
         return False
     if re.fullmatch(rb"(?:0x)?[0-9a-fA-F]+|\d+[A-Za-z]{1,5}", segment):  # too short for a hex key, or a quantity
         return False
+    if _CAMEL_CASE.fullmatch(segment):
+        return _bits(segment) >= _MIN_BITS_IN_WORDS
     return looks_random(segment)
 
 
@@ -148,7 +153,7 @@ def _is_key_with_separators(text: bytes) -> bool:
         return False
     if text.islower() or len(text) < 5 * len(segments):
         return _bits(b"".join(segments)) >= _MIN_BITS_IN_SHORT_SEGMENTS
-    return _bits(text) >= _MIN_BITS_WITH_SEPARATORS
+    return _bits(text) >= _MIN_BITS_IN_WORDS
 
 
 def _is_labelled_harmless(text: bytes, start: int, end: int) -> bool:

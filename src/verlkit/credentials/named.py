@@ -18,22 +18,22 @@ _WORD_BEFORE = re.compile(rb"([A-Za-z]+) $")
 _SEPARATOR = re.compile(
     rb"""%s(?:\\{0,3}["']\]?)?(?:"""
     rb"(?P<equals>:[-=](?! )|(?:: ?str)? {0,40}=>?(?!=))[ \t]{0,40}"
-    rb"|(?P<colon> {0,40}(?::(?![:+?])|\xef\xbc\x9a)| (?:is|was):)[ \t]{0,40}"
+    rb"|(?P<colon> {0,40}(?::(?![:+?])|\xef\xbc\x9a)| (?:is|was):| ?->| \|)[ \t]{0,40}"
     rb"""|(?P<comma>(?<=["']), ?(?=["']))"""
-    rb"|(?P<tag>>(?=[^<\n]{1,200}</))"
+    rb"|(?P<tag>>(?=[^<\n(]{1,200}</))"
     rb"|(?P<space>(?: (?:is|was|to))?[ \t]{1,40})"
     rb")%s" % (COLOUR, COLOUR)
 )
 
 # A shell word, or a value in Python, JSON or YAML. Quotes may be nested, and escaped.
 _VALUE = re.compile(
-    rb"""(?:[bru](?=["']))?(?:\\{0,3}["']){0,4}+"""
+    rb"""(?:[bfru](?=["']))?(?:\\{0,3}["']){0,4}+"""
     rb"""((?<=")(?:[^"\\\r\n]|\\[^"\\\r\n])+(?=\\*")|(?<=')[^'\r\n]+(?=')"""
     rb"""|\[\\?["']\w[^\]\r\n]*\]"""
     rb"""|(?:[^\s"'\\\x1b]|\\[!#$&(); ])*[^\s"'\\\x1b,;)}\]])"""
 )
 _NO_VALUE = re.compile(
-    rb"<[^<>]{1,40}>(?:\W|$)|\$[{(]|\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d)$|\{\{|\{[\w.]*$|%s$"  # stands for the value
+    rb"<[^<>]{1,40}>(?:\W|$)|\$[{(]|\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d)$|\{\{|\{[\w.]*(?:$|\}\W)|%s$"  # stands for the value
     rb"|[=,]|[\W_]+$|\w{0,8}\*{3}|[xX]+$"  # an operator, or a value that is masked already
     rb"|np\.|-?\d+\.\d+(?:e[+-]?\d+)?$|-?\d{1,3}$"  # a metric
     rb"|(?i:none|null|nan|true|false|yes|no|empty|dummy|unset|disabled|bearer|basic|str|optional(?:\[.*)?)$"
@@ -47,6 +47,7 @@ _COMPLAINT = re.compile(
     rb"|error|failed|the|an?)$"
 )
 _MORE_WORDS = re.compile(rb"(?: [A-Za-z]+\d*){1,11}(?=[ \t]*\r?$)", re.MULTILINE)
+_SENTENCE_GOES_ON = re.compile(rb"(?: [a-z]+\b){2}")
 _WORD_AND_DIGITS = re.compile(rb"[A-Za-z]{2,}[!@#$%^&*]?\d{3,}[!@#$%^&*]*")
 
 
@@ -87,17 +88,20 @@ def named_values(text: bytes, trigger_end: int) -> Iterator[Span]:
     is_quoted = start > separator.end()
     how = separator.lastgroup
     before = text[max(0, name_match.start() - 20) : name_match.start()]
-    if kind == "ambiguous" and how in ("equals", "colon"):
+    is_statement = how == "equals" and separator[0].endswith(b" ")  # of a program, or a line of an INI file
+    if kind == "ambiguous" and how in ("equals", "colon") and not is_statement:
         kind = _kind_in_context(name, before, how)
 
+    if is_statement and _is_program_text(kind, value, is_quoted):
+        return
     if how == "tag":
-        yield separator.end(), text.index(b"</", start)
+        yield separator.end(), text.index(b"</", separator.end())
     elif how in ("space", "comma"):
         if _is_given_in_words(name, kind, value):
             yield span
     elif _is_secret_value(name, kind, value, is_quoted):
         is_prose = how == "colon" and not is_quoted and value.isalpha()
-        yield from _secret_in_prose(text, span, kind) if is_prose else [span]
+        yield from _secret_in_prose(text, span, name) if is_prose else [span]
 
 
 def _kind_in_context(name: str, before: bytes, how: str) -> SecretKind | None:
@@ -108,6 +112,13 @@ def _kind_in_context(name: str, before: bytes, how: str) -> SecretKind | None:
     if word and secret_kind(f"{word[1].decode().lower()}_{name}") == "key":  # "API key: ..."
         return "key"
     return "ambiguous"
+
+
+def _is_program_text(kind: SecretKind | None, value: bytes, is_quoted: bool) -> bool:
+    """An expression, or a constant that names a field, as in METADATA_KEY = "content_metadata"."""
+    if is_quoted:
+        return kind != "password" and bool(re.fullmatch(rb"[a-z]*(?:_[a-z]+)+", value))
+    return bool(re.match(rb"[\[{(]|[A-Za-z_]\w*(?:\.[A-Za-z_]|[(\[])|[a-z]*(?:_[a-z]+)+$", value))
 
 
 def _is_given_in_words(name: str, kind: SecretKind | None, value: bytes) -> bool:
@@ -141,10 +152,13 @@ def _is_passed_on(name: str, value: bytes) -> bool:
     return value.decode().lower().endswith(name.strip("_").lower())
 
 
-def _secret_in_prose(text: bytes, span: Span, kind: SecretKind | None) -> Iterator[Span]:
-    """After a colon comes a passphrase of several words, or a complaint about the secret."""
+def _secret_in_prose(text: bytes, span: Span, name: str) -> Iterator[Span]:
+    """A word after a colon is the secret, or starts a passphrase, or starts a sentence about the secret."""
     start, end = span
     if _COMPLAINT.match(text[start:end]):
         return
-    more_words = _MORE_WORDS.match(text, end)
-    yield start, more_words.end() if more_words and kind == "password" else end
+    if "pass" in name.lower():
+        more_words = _MORE_WORDS.match(text, end)
+        yield start, more_words.end() if more_words else end
+    elif looks_made_up(text[start:end]) or not _SENTENCE_GOES_ON.match(text, end):
+        yield span

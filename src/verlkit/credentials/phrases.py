@@ -18,10 +18,12 @@ _KEY_MATERIAL = re.compile(rb"""(?:(?<![^\s-])|(?<=\\n))[A-Za-z0-9+/=]+(?=[\s\\"
 # With these, a key that is short or was chosen by hand is found too.
 _PREFIX = rb"hf_|gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|wandb_v1_|pypi-|npm_|AKIA|ASIA|AIza|LTAI|eyJ"
 _CHINESE_LABEL = "(?:密码|密碼|密钥|密鑰|秘钥|私钥|口令|令牌|凭证|凭据|授权码|访问码|提取码)".encode()
-_CHINESE_LINK = (
-    "(?:[ :=*]|\N{FULLWIDTH COLON}|\N{FULLWIDTH EQUALS SIGN}|“|「|【|是|为|為|已|改|成|修改|设置?|重置|更新|都|就|如下"
-    "|(?:\\(|\N{FULLWIDTH LEFT PARENTHESIS})[\\w ]{1,20}(?:\\)|\N{FULLWIDTH RIGHT PARENTHESIS}))"
-).encode()
+# Up to eight Chinese characters, such as 是 or 改成了, or signs such as a colon; but no comma or full stop.
+_CHINESE_LINK = rb"(?:[\xe4-\xe9][\x80-\xbf]{2}|[ :=*]|%s|\([\w ]{1,20}\)|%s[\w ]{1,20}%s|(?i:id|ak|sk)\b){0,8}+" % (
+    "\N{FULLWIDTH COLON}|\N{FULLWIDTH EQUALS SIGN}|“|「|【".encode(),
+    "\N{FULLWIDTH LEFT PARENTHESIS}".encode(),
+    "\N{FULLWIDTH RIGHT PARENTHESIS}".encode(),
+)
 _LOGIN_CHARACTERS = f"{string.ascii_letters}{string.digits}_.:!#$%^&*+~@-".encode()
 _LOGIN = re.compile(rb"([A-Za-z][\w.-]*:[^\s@/]\S{3,})@(?:tcp\(|[\w.-]+:\d{2,5}\b|\d+\.\d+\.\d+\.\d)")
 
@@ -87,7 +89,10 @@ PHRASE_FORMS = [
         rb"echo (?:-[ne] )?(?=[^|]{1,99}\| ?(?:sudo -S|chpasswd|passwd|kinit|\w+ login))",
     ),
     pattern_form(rb":(?:5432|6432):", rb":\d+:[\w*-]+:[\w*.-]+:(\S+)", _is_filled_in),  # .pgpass
+    _value_after(rb"[Pp]ass(?:word|phrase) for ", rb"\w+ for [^\n]{1,100}?: (?=\S+\r?(?:\n|$))"),  # a prompt
+    pattern_form(rb'send "', rb'send "([^\s"\\]+)\\[rn]"', looks_made_up),  # expect
     # Code and SQL
+    pattern_form(rb"connect\(", rb"""connect\([^()\n]{1,200}["'], ?["']([^"'\n]+)["']""", looks_made_up),
     _value_after(rb"(?i:identified by|password) '", rb"(?i:identified by|password) (?=')"),
     _value_after(
         rb"(?:[Aa]uth|login|Credentials?)(?: ?= ?)?\(",
@@ -95,7 +100,7 @@ PHRASE_FORMS = [
     ),
     pattern_form(
         _CHINESE_LABEL,
-        rb"""%s%s{0,8}+["'`]?(?![<$/])([!#-&(-_a-~]{4,})""" % (_CHINESE_LABEL, _CHINESE_LINK),
-        lambda value: not re.fullmatch(rb"[\W_]+|[\d.]{4,5}(?:/s)?", value),
+        rb"""%s%s["'`]?(?![<$/])([!#-&(-_a-~]{4,})""" % (_CHINESE_LABEL, _CHINESE_LINK),
+        lambda value: not re.fullmatch(rb"[\W_]+|[\d.]{4,5}(?:/s)?", value),  # 令牌 is a model's token too
     ),
 ]

@@ -33,6 +33,7 @@ _PLAIN_PATH = rb"[A-Za-z0-9_.+@%~/\x80-\xff-]{1,4096}+"  # with \w, Python could
 _INSIDE_PATH = (
     rb"<secret>|\\ |[=,(][\w.=,()+-]{1,200}(?=/)"
     rb"|(?<![/.])(?: [A-Z(\x80-\xff][a-z\d()\x80-\xff]{1,40}){1,3}(?=/[\w.\x80-\xff]{2})"
+    rb"|(?<![/.])(?<!\.\w\w)(?<!\.\w\w\w) [a-z]{2,20}(?=/[\w.-]+/\w)"
 )
 _PATH = rb"%s(?:(?:%s)(?:%s)?+)*+" % (_PLAIN_PATH, _INSIDE_PATH, _PLAIN_PATH)
 # Between quotes, a folder's name may have several words. The last name has two at most, or it is a sentence.
@@ -170,6 +171,7 @@ RULES = (
     # Absolute paths; private_paths.py says how much of one goes
     Rule("path", rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]", rb"[^/]?+(%s|/%s)" % (_QUOTED_PATH, _PATH)),
     Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s)" % (_BEFORE_PATH, _PATH)),
+    Rule("path", rb"[C-Z]:\\{1,2}\w\w", rb"(?<!\w)(.:(?:\\{1,2}[\w.\x80-\xff-]{2,}(?=\\))+)"),  # on Windows
     Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s)" % _PATH),
 )
 

@@ -9,8 +9,8 @@ _SYSTEM = re.compile(
     rb"|usr/local/(?:Ascend|cuda|bin/)|opt/tops\b)"
 )
 _NOT_A_PATH = re.compile(rb"/\.\.?(?:/.*)?|/[^/]{0,3}|/think|/no_think")  # "$HERE"/../lib, "tokens /s"
-_PACKAGES = re.compile(rb".*/(?:site|dist)-packages(?=/|$)")
-_HOME = re.compile(rb"/(?:home\d?|[Uu]sers?)/([\w.-]+)")
+_PACKAGES = re.compile(rb".*[/\\](?:site|dist)-packages(?=[/\\]|$)")
+_HOME = re.compile(rb"[/\\](?:home\d?|[Uu]sers?)(?:/|\\+)([\w.-]+)")
 _TELLING_END = re.compile(
     rb"/[\w-]+/[a-z]+@\d.*"  # the end of a validation key whose data source is a path
     rb"|/global_step_\d+.*"
