@@ -1,4 +1,4 @@
-"""report and sanitize, against `import verl`, grep and sed. The logs are made up, in the shape of verl's."""
+"""report and sanitize, against `import verl`, grep and sed. Most logs are made up, in the shape of verl's."""
 
 import random
 import sys
@@ -10,6 +10,7 @@ from benchmarks.timing import measure, show
 VERLKIT = (sys.executable, "-m", "verlkit")
 SED = ("sed", "-E", r"s/([0-9]{1,3}\.){3}[0-9]{1,3}/IP/g")
 LARGE_BYTES = 10**9
+RECIPES = Path(__file__).parents[1] / "recipes"
 
 BAR = "Loading checkpoint shards: {percent:3}%|███████▌  | 3/4 [00:10<00:03,  {rate:.2f}s/it]\n"
 ENGINE = "{ray}INFO {time} [loggers.py:123] Engine 000: Avg generation throughput: {rate:.1f} tokens/s\n"
@@ -64,6 +65,15 @@ def main() -> None:
             ours = measure([*VERLKIT, "sanitize", log, "-o", out], runs=1, before=remove_output)
             sed = measure(["sh", "-c", '"$@" > "$0"', out, *SED, log], runs=1, before=remove_output)
             show(f"sanitize, {case}", ours, "sed", sed, "1x, 150 MiB")
+
+        # Real logs have many more class names, IDs and settings, each of which might be a key.
+        rehearsals = b"".join(path.read_bytes() for path in sorted(RECIPES.glob("*/logs/cpu/*.log")))
+        with log.open("wb") as file:
+            for _ in range(LARGE_BYTES // len(rehearsals)):
+                file.write(rehearsals)
+        ours = measure([*VERLKIT, "sanitize", log, "-o", out], runs=1, before=remove_output)
+        sed = measure(["sh", "-c", '"$@" > "$0"', out, *SED, log], runs=1, before=remove_output)
+        show("sanitize, 1 GB of rehearsal logs", ours, "sed", sed, "1x, 150 MiB")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ _EVERYDAY = {
 # a large log has to ask about few names.
 NAME_TRIGGER = (
     r"(?i:(?:pass[_-]?w|passphrase|passcode|secret|cred|cookie|webhook|authorization|(?:{qualifiers})[_-]?(?:key|token))"
-    r"[\w.-]{{0,32}}|(?:{last_words})(?:[_-]?(?:\d+|{endings}))*(?:[_-]for[_-]\w+)?)"
+    r"[\w.-]*|(?:{last_words})(?:[_-]?(?:\d+|{endings}))*(?:[_-]for[_-]\w+)?)"
 ).format(
     qualifiers="|".join(sorted(_KEY_QUALIFIERS | {"account", "session"})),
     last_words="|".join(sorted(_LAST_PASSWORD_WORDS | _LAST_KEY_WORDS)),

@@ -1,11 +1,10 @@
 """Keys that nothing names. Whatever looks random is one, unless its shape or its label shows that it is harmless."""
 
 import re
-import string
 from collections.abc import Iterator
 from functools import lru_cache
 
-from verlkit.credentials.form import Span, run_start
+from verlkit.credentials.form import Span
 from verlkit.credentials.randomness import randomness
 
 MIN_LENGTH = 16
@@ -19,13 +18,6 @@ _LABEL_REACH = 300
 
 # A token is a run of the characters of base64, in either of its spellings.
 TOKEN = re.compile(rb"[\w+/-]{%d,}" % MIN_LENGTH)
-_TOKEN_CHARACTERS = f"{string.ascii_letters}{string.digits}_+/-".encode()
-# For Hyperscan: the end of each token that has a pair of characters which plain words lack, or a very long word.
-_ODD_PAIR = rb"(?:\d[A-Za-z]|[A-Za-z]\d|[A-Z][a-z][A-Z]|[a-z][A-Z][A-Z]|[A-Z][A-Z][a-z])"
-TOKEN_END = rb"(?:%s[\w+/-]{9}|[A-Za-z]{9}%s|\d{9}[A-Za-z]{2}|[a-z]{16}|[A-Z]{16})[\w+/-]*(?:[^\w+/-]|\z)" % (
-    _ODD_PAIR,
-    _ODD_PAIR,
-)
 
 _SEGMENT = re.compile(rb"[A-Za-z0-9]+")
 _UUID = rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -51,27 +43,18 @@ _HARMLESS_HEX = re.compile(
 )
 _LABEL = re.compile(
     rb"(?:(?:(?<![a-z])(?:commits?|sha\d*(?:sum)?|md5(?:sum)?|blake\w*|crc\d*|hash(?:es)?|checksums?|digest|etag|oid"
-    rb"|rev|revision|git|head|version|checkout|reset --hard|fingerprint|snapshots|blobs?|tree|resolve|h1"
+    rb"|rev|revision|git|head|version|checkout|reset --hard|fingerprint|snapshots|blobs?|tree|resolve|blame|changeset"
     rb"|(?:[gu]u?)?ids?|request|req|(?:chat)?cmpl|trace|span|job|task|actor|worker|node|container|containerd|docker"
-    rb"|pods?|namespace|group|objectref|kernel|[gn]pu|mig|ssh-rsa|ssh-ed25519)|(?:actor|node|task|worker|job|request|trace)id)"
+    rb"|pods?|namespace|group|objectref|kernel|[gn]pu|mig)|(?:actor|node|task|worker|job|request|trace)id)"
     rb"(?:[\W_]+(?:is|was|of|at|to|now|for|name|hex|array|mismatch|expected|got|but|actual|and|vs))*"
-    rb"[\W_]{0,12}|(?:github\.com|hf:/)/[\w./-]+@|\.git@|/compare/)$"
+    rb"[\W_]{0,24}|(?:github\.com|hf:/)/[\w./-]+@|\.git@|/compare/)$"
 )
+_LABEL_OF_BASE64 = re.compile(rb"(?:sha\d+|md5|hash|checksum|digest|etag|h1|ssh-rsa|ssh-ed25519|request.?id)\W{1,4}$")
 _EARLIER_IDS = re.compile(rb"\x1b\[[\d;]*m|[0-9a-f-]{%d,}" % MIN_HEX_LENGTH)
 _NOT_A_LABEL = re.compile(rb"(?:key|secret|token|access|session|app|client)[\W_]?id\W*$")
 # The output of sha256sum, and the name of a cached file or of a compiled operator.
 _NAMES_A_FILE = re.compile(rb" [ *][\w./-]*[./]\w|\.(?:py|so|o|json|bin|lock|arrow|incomplete|cubin|ptx|metadata)\b")
 _INSIDE_A_NAME = re.compile(rb"(?<=\w_)[0-9a-f]+_\w")
-
-
-def token_start(text: bytes, end: int) -> int:
-    """Where the token starts for which Hyperscan has reported `end`."""
-    start = end - 1
-    while True:
-        earlier = run_start(text, start, _TOKEN_CHARACTERS, _MAX_CACHED_LENGTH)
-        if start - earlier < _MAX_CACHED_LENGTH:
-            return earlier
-        start = earlier
 
 
 def bare_keys(text: bytes, start: int) -> Iterator[Span]:
@@ -94,7 +77,7 @@ def looks_random(text: bytes) -> bool:
 
 
 def _bits(text: bytes) -> float:
-    segments = _SEGMENT.findall(_TWO_FOR_TO.sub(b"_", _SIZES.sub(b"", text)))
+    segments = _SEGMENT.findall(_TWO_FOR_TO.sub(b"", _SIZES.sub(b"", text)))
     return randomness(b"_".join(segments))
 
 
@@ -133,7 +116,7 @@ def _random_text(token: bytes, start: int, end: int) -> list[Span]:
 
 
 def _is_word(segment: bytes) -> bool:
-    return len(segment) >= 4 and randomness(segment) < -3
+    return len(segment) >= 4 and randomness(segment) < -max(3, 0.7 * len(segment))
 
 
 def _is_key(segment: bytes) -> bool:
@@ -157,8 +140,10 @@ def _is_key_with_separators(text: bytes) -> bool:
 
 
 def _is_labelled_harmless(text: bytes, start: int, end: int) -> bool:
-    if _HEX.fullmatch(text, start, end) and (_NAMES_A_FILE.match(text, end) or _INSIDE_A_NAME.match(text, start)):
+    before = text[max(0, start - _LABEL_REACH) : start].rpartition(b"\n")[2].lower()
+    if not _HEX.fullmatch(text, start, end):
+        return bool(_LABEL_OF_BASE64.search(before[-30:]))
+    if _NAMES_A_FILE.match(text, end) or _INSIDE_A_NAME.match(text, start):
         return True
-    before = text[max(0, start - _LABEL_REACH) : start].rpartition(b"\n")[2]
-    label = _EARLIER_IDS.sub(b"", before.lower())[-80:]  # one label serves a list of IDs
+    label = _EARLIER_IDS.sub(b"", before)[-80:]  # one label serves a list of IDs
     return bool(_LABEL.search(label)) and not _NOT_A_LABEL.search(label)

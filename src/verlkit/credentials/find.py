@@ -6,20 +6,25 @@ from collections.abc import Iterable
 from verlkit.credentials.bare import TOKEN, bare_keys
 from verlkit.credentials.clients import CLIENT_FORMS
 from verlkit.credentials.form import HIDDEN, Span
-from verlkit.credentials.named import NAME_END, named_values
+from verlkit.credentials.named import AFTER_NAME, MAX_NAME, NAME_END, named_values
 from verlkit.credentials.phrases import PHRASE_FORMS
 
 FORMS = (*CLIENT_FORMS, *PHRASE_FORMS)
+_NAME_AND_SEPARATOR = re.compile(rb"(?<![\w.-])[\w.-]++" + AFTER_NAME)
 
 
 def find_secrets(text: bytes) -> list[Span]:
     """For short texts. runs/secret_scan.py finds the same in a large log, with Hyperscan."""
     spans: list[Span] = []
     for form in FORMS:
-        for trigger in re.finditer(b"(?=%s)" % form.trigger, text):  # triggers may overlap
+        search = re.compile(form.trigger).search
+        trigger = search(text)
+        while trigger:
             spans += form.find(text, trigger.start())
-    for name in re.finditer(NAME_END, text):
-        spans += named_values(text, name.end())
+            trigger = search(text, trigger.start() + 1)  # triggers may overlap
+    for name in _NAME_AND_SEPARATOR.finditer(text):
+        if re.search(NAME_END, name[0][-MAX_NAME:]):
+            spans += named_values(text, name.end())
     for token in TOKEN.finditer(text):
         spans += bare_keys(text, token.start())
     return merged(spans)

@@ -9,11 +9,12 @@ from verlkit.credentials.form import COLOUR, Span, run_start
 from verlkit.secret_names import NAME_TRIGGER, SecretKind, secret_kind
 
 # For Python and for Hyperscan: the end of a name that may be a secret's, and the first character of what follows.
-NAME_END = rb"""(?:%s)(?:\\{0,3}["']\]?)?[ \t:=,>\x1b\xef]""" % NAME_TRIGGER.encode()
+AFTER_NAME = rb"""(?:\\{0,3}["']\]?)?[ \t:=,>\x1b\xef]"""
+NAME_END = b"(?:%s)%s" % (NAME_TRIGGER.encode(), AFTER_NAME)
 
-_MAX_NAME = 200
+MAX_NAME = 200
 _NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-".encode()
-_NAME = re.compile(rb"(?:(?<=\x1b\[)\d*m|(?<=;)\d+m|(?<=\\)[nrt])?+([\w.-]{1,%d})" % _MAX_NAME)
+_NAME = re.compile(rb"(?:(?<=\x1b\[)\d*m|(?<=;)\d+m|(?<=\\)[nrt])?+([\w.-]{1,%d})" % MAX_NAME)
 _WORD_BEFORE = re.compile(rb"([A-Za-z]+) $")
 _SEPARATOR = re.compile(
     rb"""%s(?:\\{0,3}["']\]?)?(?:"""
@@ -25,15 +26,16 @@ _SEPARATOR = re.compile(
     rb")%s" % (COLOUR, COLOUR)
 )
 
-# A shell word, or a value in Python, JSON or YAML. Quotes may be nested, and escaped.
+# A shell word, or a value in Python, JSON or YAML. Quotes may be nested, and escaped. What a key has beyond
+# 1,000 characters is found because it is random.
 _VALUE = re.compile(
     rb"""(?:[bfru](?=["']))?(?:\\{0,3}["']){0,4}+"""
-    rb"""((?<=")(?:[^"\\\r\n]|\\[^"\\\r\n])+(?=\\*")|(?<=')[^'\r\n]+(?=')"""
-    rb"""|\[\\?["']\w[^\]\r\n]*\]"""
-    rb"""|(?:[^\s"'\\\x1b]|\\[!#$&(); ])*[^\s"'\\\x1b,;)}\]])"""
+    rb"""((?<=")(?:[^"\\\r\n]|\\[^"\\\r\n]){1,999}+(?=\\*")|(?<=')[^'\r\n]{1,999}+(?=')"""
+    rb"""|\[\\?["']\w[^\]\r\n]{0,999}\]"""
+    rb"""|(?:[^\s"'\\\x1b]|\\[!#$&(); ]){0,999}[^\s"'\\\x1b,;)}\]])"""
 )
-_NO_VALUE = re.compile(
-    rb"<[^<>]{1,40}>(?:\W|$)|\$[{(]|\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d)$|\{\{|\{[\w.]*(?:$|\}\W)|%s$"  # stands for the value
+_NO_VALUE = re.compile(  # a placeholder or a variable, or:
+    rb"<[^<>]{1,40}>(?:\W|$)|\$[{(]|\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d)$|\{\{|\{[\w.]*(?:$|\}\W)|%s$"
     rb"|[=,]|[\W_]+$|\w{0,8}\*{3}|[xX]+$"  # an operator, or a value that is masked already
     rb"|np\.|-?\d+\.\d+(?:e[+-]?\d+)?$|-?\d{1,3}$"  # a metric
     rb"|(?i:none|null|nan|true|false|yes|no|empty|dummy|unset|disabled|bearer|basic|str|optional(?:\[.*)?)$"
@@ -71,7 +73,7 @@ def looks_made_up(value: bytes) -> bool:
 def named_values(text: bytes, trigger_end: int) -> Iterator[Span]:
     """The secret after the name for which NAME_END has matched."""
     name_end = run_start(text, trigger_end - 1, b"\\\"']", 5)
-    name_match = _NAME.match(text, run_start(text, name_end, _NAME_CHARACTERS, _MAX_NAME))
+    name_match = _NAME.match(text, run_start(text, name_end, _NAME_CHARACTERS, MAX_NAME))
     if not name_match:
         return
     name = name_match[1].decode()

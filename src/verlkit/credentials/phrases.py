@@ -55,7 +55,8 @@ def _value_after(trigger: bytes, lead: bytes) -> Form:
 
 def _is_filled_in(text: bytes) -> bool:
     """The last part of user:password is neither a variable nor a placeholder."""
-    return not re.search(rb"(?:^|:)(?:<secret>|\$\{?\w+\}?|\*+)$", text)
+    password = text.rpartition(b":")[2]
+    return not re.fullmatch(rb"<secret>|\$\{?\w+\}?|\*+", password)
 
 
 def _is_key_after_prefix(key: bytes) -> bool:
@@ -67,7 +68,7 @@ PHRASE_FORMS = [
     Form(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY", _key_file),
     pattern_form(
         rb"(?:%s)[\w-]{8}" % _PREFIX,
-        WORD_START + rb"((?:%s)[\w-]{8,}(?:\.[\w-]{8,})*)" % _PREFIX,
+        WORD_START + rb"(?<![\w.]-)((?:%s)[\w-]{8,999}(?:\.[\w-]{8,999}){0,4})" % _PREFIX,
         _is_key_after_prefix,
     ),
     # URLs
@@ -76,7 +77,7 @@ PHRASE_FORMS = [
     pattern_form(rb"/(?:hook|webhooks?)/|slack\.com/services/", rb"/?[\w.]+(?:/services)?/([\w/-]{20,})(?![\w./-])"),
     # Headers
     _value_after(rb"(?i:authorization)\W{0,4}[:=]", rb"(?i:authorization)%s(?i:bearer|basic|token|digest) " % _IS),
-    pattern_form(rb"(?i:cookie)\W{0,4}[:=]", rb"""(?i:cookie)%s([\w-]+=[^"'\r\n]+)""" % _IS, _is_filled_in),
+    pattern_form(rb"(?i:cookie)\W{0,4}[:=]", rb"""(?i:cookie)%s([\w-]+=[^"'\r\n]{1,4096})""" % _IS, _is_filled_in),
     pattern_form(rb"[Bb]earer \w", rb"[Bb]earer ([\w.~+/=-]{8,})", looks_made_up),
     # Commands and files
     pattern_form(
