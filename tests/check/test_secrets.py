@@ -87,3 +87,8 @@ def test_a_key_reaches_no_cache_or_temporary_file(check, launcher, tmp_path, mon
     contents = [path.read_bytes() for path in written.rglob("*") if path.is_file()]
     assert contents
     assert not any(KEY.encode() in content for content in contents)
+
+
+def test_a_secret_that_is_a_plain_word_leaves_the_names_of_settings_whole(check):
+    checked = check("--", f"{JUDGE}.judge_key=response", "data.max_response_length=64")
+    assert checked["arguments"] == [f"{JUDGE}.judge_key=<secret>", "data.max_response_length=64"]

@@ -14,7 +14,7 @@ _NAME_AND_SEPARATOR = re.compile(rb"(?<![\w.-])[\w.-]++" + AFTER_NAME)
 
 
 def find_secrets(text: bytes) -> list[Span]:
-    """For short texts. runs/secret_scan.py finds the same in a large log, with Hyperscan."""
+    """For short texts. runs/secret_scan.py applies the same forms to a large log, with Hyperscan."""
     spans: list[Span] = []
     for form in FORMS:
         search = re.compile(form.trigger).search

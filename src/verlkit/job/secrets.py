@@ -45,7 +45,10 @@ class Secrets:
 
     def hide_values(self, text: str) -> str:
         for value in sorted(self._values, key=len, reverse=True):
-            text = text.replace(value, HIDDEN)
+            if value.isalpha() and value.islower():  # a plain word may also be part of a setting's name
+                text = re.sub(rf"(?<![\w.]){re.escape(value)}(?!\w)", HIDDEN, text)
+            else:
+                text = text.replace(value, HIDDEN)
             if len(value) > LONG and value[:LONG] in text:  # a message may have cut it short
                 text = re.sub(rf"{re.escape(value[:LONG])}[^\s'\"]*", HIDDEN, text)
         content = _encoded(text)

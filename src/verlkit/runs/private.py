@@ -79,9 +79,8 @@ RULES = (
         rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[A-Za-z][\w.-]*\w|%s\d*))"
         rb"(?![\w@])" % _FOUR_NUMBERS,
     ),
-    Rule(
-        "login", rb"\[[\w.-]{1,32}@\w", rb"\[([A-Za-z_][\w.-]*@[A-Za-z][\w.-]*) [^\]\n]{1,99}\][$#]"
-    ),  # a shell's prompt
+    # A shell's prompt
+    _word("login", rb"\w@[A-Za-z0-9]", rb"(?<=\[)([A-Za-z_][\w.-]*@[A-Za-z][\w.-]*) [^\]\n]{1,99}\][$#]"),
     _after("login", rb"\bssh ", rb"([A-Za-z_][\w.-]*@[a-z][\w.-]*\w)"),
     # Addresses, and the version numbers of four parts that look like them
     Rule(
@@ -171,7 +170,7 @@ RULES = (
     # Absolute paths; private_paths.py says how much of one goes
     Rule("path", rb"(?:^|[^\w./})\]>~*<])/[\w.\x80-\xff]", rb"[^/]?+(%s|/%s)" % (_QUOTED_PATH, _PATH)),
     Rule("path", rb"(?:%s)/\w" % _BEFORE_PATH, rb"(?:%s)(/%s)" % (_BEFORE_PATH, _PATH)),
-    Rule("path", rb"[C-Z]:\\{1,2}\w\w", rb"(?<!\w)(.:(?:\\{1,2}[\w.\x80-\xff-]{2,}(?=\\))+)"),  # on Windows
+    _word("path", rb":\\{1,2}\w\w", rb"([C-Z]:(?:\\{1,2}[\w.\x80-\xff-]{2,}(?=\\))+)"),  # on Windows
     Rule("path", rb"[\w./})\]*]/(?:home|Users|root|mnt)/", rb".(/%s)" % _PATH),
 )
 

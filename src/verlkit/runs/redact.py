@@ -23,7 +23,9 @@ _CACHED = 1 << 14
 _SHORT_NAME = 4  # up to this length, a name inside an identifier is a coincidence
 _MAX_WORD = 253
 _WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_.+-".encode()
-_FREQUENT_TRIGGERS = {index: rule.trigger for index, rule in enumerate(RULES) if rule.kind in ("path", "ip")}
+_FREQUENT_TRIGGERS = {
+    index: rule.trigger for index, rule in enumerate(RULES) if rule.kind in ("path", "ip") and not rule.whole_word
+}
 
 Match = Callable[[bytes, int], re.Match[bytes] | None]
 Replace = Callable[[bytes], tuple[bytes, int]]  # the replacement, and how much of the text it stands for
@@ -73,22 +75,21 @@ class Redactor:
     def redact(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Each block, and what it becomes.
 
-        Hyperscan needs the interpreter only at a hit, so a thread reads ahead and looks for what is seldom found.
+        Hyperscan needs the interpreter only at a hit, so a thread reads ahead and removes the secrets.
         """
 
-        def read_ahead() -> tuple[bytes, bytes, set[bytes], list[Hit]]:
+        def read_ahead() -> tuple[bytes, bytes, set[bytes]]:
             block = next(blocks, b"")
-            cleared, secrets = remove_secrets(block)
-            return block, cleared, secrets, _rare_hits(cleared)
+            return block, *remove_secrets(block)
 
         with ThreadPoolExecutor(1) as reader:
-            block, cleared, secrets, hits = read_ahead()
+            block, cleared, secrets = read_ahead()
             while block:
                 ahead = reader.submit(read_ahead)
                 for secret in secrets:
                     self._learn_secret(secret)
-                yield block, self._apply(cleared, hits + self._frequent.scan(cleared))
-                block, cleared, secrets, hits = ahead.result()
+                yield block, self._apply(cleared, _rare_hits(cleared) + self._frequent.scan(cleared))
+                block, cleared, secrets = ahead.result()
 
     def _apply(self, block: bytes, hits: list[Hit]) -> bytes:
         hits.sort()
