@@ -9,7 +9,7 @@ from typing import Any
 
 from verlkit.launch.config import CRITIC, DATA_FILES, TrainerConfig, verl_folder
 from verlkit.launch.fingerprint import MISSING, fingerprint
-from verlkit.secret_names import is_secret_name
+from verlkit.secret_names import is_secret_name, secret_kind
 
 Experiment = dict[str, Any]  # by config key, and by the two names below
 
@@ -60,7 +60,7 @@ _CHECKSUM = re.compile(r".*\(checksum (\w+)\)", re.DOTALL)
 def _is_compared(key: str, config: TrainerConfig) -> bool:
     if key.startswith("critic.") and CRITIC not in config.roles:
         return False
-    if is_secret_name(key):  # a renewed key is the same experiment
+    if secret_kind(key) in ("password", "key"):  # a renewed key is the same experiment
         return False
     if _COMPARED_IN_FREE_SECTIONS.fullmatch(key):
         return True
@@ -71,10 +71,11 @@ def _checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
-def _stored_form(value: Any) -> Any:
+def _stored_form(value: Any, may_be_secret: bool) -> Any:
     if isinstance(value, list):
-        return [_stored_form(entry) for entry in value]
-    if isinstance(value, bool | int | float) or (isinstance(value, str) and _PLAIN_WORD.fullmatch(value)):
+        return [_stored_form(entry, may_be_secret) for entry in value]
+    is_plain_word = isinstance(value, str) and _PLAIN_WORD.fullmatch(value) and not may_be_secret
+    if is_plain_word or isinstance(value, bool | int | float):
         return value
     return f"a text (checksum {_checksum(value)})"
 
@@ -96,7 +97,7 @@ def describe(config: TrainerConfig, kind: str, stands_for: Mapping[str, Any]) ->
             continue
         names_files = key in DATA_FILES or _FILE_KEY.fullmatch(key)
         paths = real.paths(key) if names_files else []
-        experiment[key] = _describe_files(paths) if paths else _stored_form(real.get(key))
+        experiment[key] = _describe_files(paths) if paths else _stored_form(real.get(key), is_secret_name(key))
     return experiment
 
 
