@@ -18,7 +18,8 @@ for path in /usr/local/Ascend/driver /usr/local/dcmi /usr/local/bin/npu-smi /etc
 done
 # The launcher's knobs, by name only, so that no value shows in the process list.
 for knob in $(grep -oE '^[A-Z_]+=|\$\{[A-Z_]+:-' -- "$1" | tr -cd 'A-Z_\n' | sort -u) \
-    RUN_DIR DEVICE DRY_RUN PREFLIGHT NODE_RANK MASTER_ADDR RAY_PORT MAX_RESTARTS JOIN_SECONDS STALL_SECONDS; do
+    RUN_DIR DEVICE DRY_RUN PREFLIGHT NODE_RANK MASTER_ADDR RAY_PORT MAX_RESTARTS JOIN_SECONDS STALL_SECONDS \
+    ALLOW_CHANGES MAX_LOST_SHARE; do
     if [[ -v $knob ]]; then options+=(--env "$knob"); fi
 done
 

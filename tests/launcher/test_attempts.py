@@ -121,6 +121,12 @@ def test_the_first_lost_prompt_is_announced_at_once_with_its_place_and_a_few_do_
     assert "lost 32 prompts" in result.stdout
 
 
+def test_the_first_error_of_a_tool_is_announced(node):
+    error = "(AgentLoopWorkerTQ pid=7) WARNING:2027-01-04 11:45:33,444:Error executing tool 'search': refused"
+    shown = node.run(f'echo "{error}"; echo "{error}"').stdout
+    assert shown.count("a tool raised, and the model got the error as its answer: 'search': refused") == 1
+
+
 def test_a_run_that_keeps_losing_a_large_share_stops_and_is_not_restarted(node):
     losing = f"for step in 1 2 3; do {loses(9)}; step $step; done"
     result = node.run(f"{losing}; sleep 60", MAX_RESTARTS=2)

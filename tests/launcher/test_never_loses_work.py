@@ -209,4 +209,4 @@ class RunFolder(RuleBasedStateMachine):
 
 
 TestRunFolder = RunFolder.TestCase
-TestRunFolder.settings = settings(max_examples=100, stateful_step_count=30)
+TestRunFolder.settings = settings(max_examples=400, stateful_step_count=30)

@@ -12,6 +12,7 @@ _RANK = re.compile(r"\[rank\d+\]: ?")
 _STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - ")
 _VALIDATION_SCORE = re.compile(r" - val-core/[^:]*/mean@\d+:(?:[\w.]+\()?([-+]?[\d.]+(?:e[-+]?\d+)?|nan)")
 _LOST_PROMPT = re.compile(r"Error in _run_prompt(?: for uid=(\S+))?")
+_TOOL_ERROR = re.compile(r"Error executing tool ('.*)")
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+), in (\S+)')
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |:?$)")
 _LIBRARY_FILE = re.compile(r"-packages/|/lib/python\d|/verl/(?:experimental|tools|trainer|utils|workers)/|\.pyx$")
@@ -49,6 +50,7 @@ class Progress:
         self.lost_by_step: list[int] = []  # how many prompts each finished step lost
         self.lost_now = 0  # the same for the step under way
         self.first_loss: str | None = None  # the error, and the place that raised it
+        self.first_tool_error: str | None = None  # verl hands it to the model as the tool's answer
         self.load_error: str | None = None  # why the checkpoint could not be loaded
         self.reported_death = False  # Ray has printed that a worker died, and no step has finished since
         self._lost_prompt_ids: set[str] = set()
@@ -66,11 +68,14 @@ class Progress:
             text = text[prefix.end() :]
         step = _STEP.search(text)
         lost_prompt = _LOST_PROMPT.search(text)
+        tool_error = _TOOL_ERROR.search(text)
         if step:
             self._read_step(int(step[1]), text)
         elif lost_prompt and not text.startswith(" "):  # an indented one is verl's source, in a traceback
             self._count_lost_prompt(lost_prompt[1])
             self._tracebacks[process] = Traceback(lost_a_prompt=True)
+        elif tool_error and not text.startswith(" "):
+            self.first_tool_error = self.first_tool_error or tool_error[1][:_LONGEST_ERROR]
         elif "Final validation metrics" in text:
             self.reached_end = True
         else:

@@ -104,6 +104,7 @@ class LossWatch:
         refilling_keys = ("algorithm.filter_groups.enable", "trainer.v1.sampler.sync_refill_failed_groups")
         self._replaces_lost_prompts = is_asynchronous or any(map(config.get, refilling_keys))
         self._has_announced = False
+        self._has_announced_tool = False
 
     def announce(self, progress: Progress, is_over: bool = False) -> None:
         """Waits for the first traceback, but for no longer than its step."""
@@ -112,6 +113,9 @@ class LossWatch:
             self._has_announced = True
             cause = progress.first_loss or "an error; search the log for _run_prompt"
             self._say(f"warning: a prompt was lost to {cause}. verl goes on without it.")
+        if progress.first_tool_error and not self._has_announced_tool:
+            self._has_announced_tool = True
+            self._say(f"warning: a tool raised, and the model got the error as its answer: {progress.first_tool_error}")
 
     def verdict(self, progress: Progress) -> Stop | None:
         self.announce(progress)
