@@ -3,11 +3,13 @@
 A resumed optimizer should have the checkpoint's progress and this launch's settings. Left alone, verl 0.9.1:
 - takes the learning rate and the other settings from the checkpoint, while it prints the new ones;
 - starts Megatron's schedule again from its first step;
-- loses Adam's step count under Megatron wherever torch's own Adam is at work, as with the CPU optimizer.
+- loses Adam's step count under Megatron wherever torch's own Adam is at work, as with the CPU optimizer;
+- loads Megatron's weights before its CPU optimizer, which then writes the base model over them until the first update;
+- saves Megatron's optimizer in a format that MindSpeed for core 0.18 refuses to load.
 """
 
 import sys
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 _MANAGERS = {
@@ -15,17 +17,52 @@ _MANAGERS = {
     "verl.utils.checkpoint.megatron_checkpoint_manager": "MegatronCheckpointManager",
 }
 _SETTINGS = ("initial_lr", "max_lr", "min_lr", "weight_decay", "betas", "eps", "momentum")
+# The two formats that verl saves a distributed optimizer in, and Megatron's own reader of each.
+_STATE_READERS = {
+    "dp_reshardable": "load_parameter_state_from_dp_reshardable",
+    "fully_reshardable": "load_parameter_state_from_fully_reshardable",
+}
 
 
 def _parameter_groups(optimizer: Any) -> list[dict[str, Any]]:
     return [group for inner in _torch_optimizers(optimizer) for group in inner.param_groups]
 
 
+def _wrappers(optimizer: Any) -> list[Any]:
+    """Megatron chains one wrapper for the dense weights and one for the experts."""
+    return list(getattr(optimizer, "chained_optimizers", [optimizer]))
+
+
 def _torch_optimizers(optimizer: Any) -> list[Any]:
-    """Megatron chains one wrapper for the dense weights and one for the experts. A wrapper may be empty."""
-    wrappers = getattr(optimizer, "chained_optimizers", [optimizer])
-    inner = [getattr(wrapper, "optimizer", wrapper) for wrapper in wrappers]
-    return [each for each in inner if each is not None]
+    inner = [getattr(wrapper, "optimizer", wrapper) for wrapper in _wrappers(optimizer)]
+    return [each for each in inner if each is not None]  # a wrapper may be empty
+
+
+def _load_in_two_parts(wrapper: Any, state: dict[str, Any]) -> None:
+    """The installed loader gets the groups, and Megatron's reader the tensors. Megatron itself takes this order."""
+    load = type(wrapper).load_state_dict
+    reader_name = _STATE_READERS.get(state.get("param_state_sharding_type", ""))
+    if reader_name is None:
+        load(wrapper, state)
+        return
+    without_tensors = dict(state)
+    tensors = without_tensors.pop("param_state")
+    load(wrapper, without_tensors)
+    getattr(wrapper, reader_name)(tensors)
+
+
+def _accept_verls_formats(optimizer: Any) -> None:
+    """MindSpeed replaces the class's loader with one that knows neither format, but leaves Megatron's readers."""
+    for wrapper in _wrappers(optimizer):
+        if hasattr(wrapper, _STATE_READERS["dp_reshardable"]):
+            wrapper.load_state_dict = partial(_load_in_two_parts, wrapper)
+
+
+def _start_cpu_optimizers(optimizer: Any) -> None:
+    """Loading would take this step after the weights are in, and it copies the old ones back from the host."""
+    for inner in _torch_optimizers(optimizer):
+        if hasattr(inner, "dummy_step") and not inner.state:
+            inner.dummy_step()
 
 
 def restore_step_counts(optimizer: Any) -> None:
@@ -52,6 +89,8 @@ def _load_with_new_settings(load: Any) -> Any:
         if is_megatron:
             # With the schedule's own override on, this loads its position and nothing else.
             manager.use_checkpoint_opt_param_scheduler = True
+            _accept_verls_formats(optimizer)
+            _start_cpu_optimizers(optimizer)
         load(manager, *args, **kwargs)
         if not keeps_saved_settings:
             for group, own_settings in zip(_parameter_groups(optimizer), settings, strict=True):
