@@ -25,11 +25,12 @@ def about_the_fault(checked, case):
 @pytest.mark.parametrize("stack", [DEFAULT_STACK, "ascend-megatron-0.16"])  # the verdicts were verified on 0.16.1
 def test_case_gets_its_verdict(check, case, stack):
     checked = check(*OPTIONS, "--stack", stack, CORPUS / "cases" / f"{case['name']}.sh")
-    if case["verdict"] == "clean":
+    verdict = case.get("verdict_on", {}).get(stack, case["verdict"])
+    if verdict == "clean":
         assert (checked.status, checked.problems, checked["checked"]) == (0, [], True)
     else:
-        assert case["verdict"] in [finding["severity"] for finding in about_the_fault(checked, case)]
-        assert checked.status == (1 if case["verdict"] == "error" else 0)
+        assert verdict in [finding["severity"] for finding in about_the_fault(checked, case)]
+        assert checked.status == (1 if verdict == "error" else 0)
         assert all(finding["line"] and finding["source"] for finding in checked.problems)
 
 

@@ -68,7 +68,7 @@ def launches(draw):
     model, engine = draw(st.sampled_from(MODELS)), draw(st.sampled_from([*BY_ENGINE, MEGATRON]))
     extras = draw(st.lists(st.sampled_from([*BY_ENGINE[engine], *ANY_ENGINE]), max_size=4, unique=True))
     nodes, per_node = draw(st.sampled_from([(1, 1), (1, 4), (1, 8), (2, 8), (3, 8), (8, 8), (16, 8)]))
-    unpacked = "{model}.use_remove_padding=False" if "3.5" in model else ""
+    unpacked = "{model}.use_remove_padding=False" if "3.5" in model and draw(st.booleans()) else ""
     return arguments(
         model, " ".join([engine, *extras, unpacked, f"trainer.nnodes={nodes} trainer.n_gpus_per_node={per_node}"])
     )

@@ -112,6 +112,16 @@ def test_rollout_expert_parallelism_follows_the_rollout_and_not_the_trainer(tmp_
     assert job_from_arguments(dry_run(launcher, tmp_path, EP=8, ROLLOUT_TP=8, ROLLOUT_DP=4)).rollout.ep == 32
 
 
+def test_the_122b_recipe_packs_and_is_refused_unpacked(tmp_path):
+    recipe = find_recipe("qwen3.5-122b-longseq")
+    arguments = dry_run(recipe.launcher, tmp_path)
+    actor = job_from_arguments(arguments).actor
+    assert (actor.layout.cp, actor.remove_padding) == (4, True)
+    unpacked = "actor_rollout_ref.model.use_remove_padding=False"
+    result = verlkit("check", "--recipe", recipe.launcher.parent, "--", *arguments, unpacked)
+    assert "error[packed-sequences]" in result.output
+
+
 def test_a_folder_copied_within_recipes_is_an_experiment_of_its_own(tmp_path):
     shutil.copytree(ROOT / "recipes/lib", tmp_path / "lib")
     shutil.copytree(CISPO.parent, tmp_path / "mine")

@@ -14,6 +14,9 @@ REFERENCE = "actor_rollout_ref.ref"
 ROLLOUT = "actor_rollout_ref.rollout"
 RAY_VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars"
 
+# Model types whose Megatron-Bridge providers turn calculate_per_token_loss on at CP above 1.
+PER_TOKEN_LOSS_UNDER_CP = ("qwen3_5", "qwen3_vl")
+
 
 @dataclass(frozen=True)
 class Cluster:

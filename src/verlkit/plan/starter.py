@@ -3,7 +3,7 @@
 from verlkit.errors import VerlkitError
 from verlkit.hydra_text import hydra_value
 from verlkit.job import keys
-from verlkit.job.view import ACTOR, MODEL, REFERENCE, ROLLOUT, Cluster
+from verlkit.job.view import ACTOR, MODEL, ROLLOUT, Cluster
 from verlkit.specs.devices import Device
 from verlkit.specs.model_configs import builtin_configs, find_config
 from verlkit.specs.models import model_name, shape_from_config
@@ -32,13 +32,8 @@ def starter_arguments(model_path: str, engine: str, cluster: Cluster, device: De
         keys.RESPONSES: RESPONSES,
         "data.max_prompt_length": min(PROMPT_LENGTH, model.max_positions // 2),
         "data.max_response_length": min(RESPONSE_LENGTH, model.max_positions // 2),
+        f"{ACTOR}.use_dynamic_bsz": True,
     }
-    if model.linear_attention and engine == "megatron" and device.kind == "npu":  # it takes no packed sequences there
-        settings[f"{MODEL}.use_remove_padding"] = False
-        settings[f"{ACTOR}.ppo_micro_batch_size_per_gpu"] = 1
-        settings |= {f"{section}.log_prob_micro_batch_size_per_gpu": 1 for section in (ROLLOUT, REFERENCE)}
-    else:
-        settings[f"{ACTOR}.use_dynamic_bsz"] = True
     if engine == "megatron" and device.kind == "npu":
         settings[f"+{ACTOR}.megatron.{keys.TRANSFORMER}.use_flash_attn"] = True
     return [f"{key}={hydra_value(value)}" for key, value in settings.items()]

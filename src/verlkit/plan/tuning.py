@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from verlkit.job.batching import batch_reasons, samples_per_rank
 from verlkit.job.layout import fsdp_layouts, megatron_layouts, megatron_reasons, rollout_layouts, training_reasons
-from verlkit.job.view import FsdpLayout, MegatronLayout, MicroBatching, Rollout
+from verlkit.job.view import PER_TOKEN_LOSS_UNDER_CP, FsdpLayout, MegatronLayout, MicroBatching, Rollout
 from verlkit.plan.workload import Layout, Member, Workload
 from verlkit.specs.models import ModelShape
 
@@ -28,14 +28,10 @@ def _splits_evenly(model: ModelShape, tp: int) -> bool:
 
 
 def keeps_sequences_whole(actor: Member) -> bool:
-    """Under CP, Megatron-Bridge gives vision models a per-token loss, which verl refuses without packing."""
-    layout = actor.layout
-    return (
-        isinstance(layout, MegatronLayout)
-        and layout.cp == 1
-        and bool(actor.model.vision)
-        and not actor.role.remove_padding
-    )
+    """Under CP, Megatron-Bridge gives some models a per-token loss, which verl refuses without packing."""
+    is_megatron = isinstance(actor.layout, MegatronLayout)
+    is_affected = actor.model.model_type.startswith(PER_TOKEN_LOSS_UNDER_CP)
+    return is_megatron and is_affected and not actor.role.remove_padding
 
 
 def training_layouts(workload: Workload) -> Iterator[Layout]:

@@ -128,7 +128,7 @@ def assumptions(workload: Workload) -> Iterator[str]:
     if model.vision:
         yield "The whole prompt is image tokens, and the vision tower is trained."
     if keeps_sequences_whole(workload.actor):
-        yield "Unpacked, this model may refuse CP. The search tries it only if context_parallel_size is above 1."
+        yield "This model takes CP only with model.use_remove_padding=True, so the search leaves CP at 1."
     if not workload.engine.shares_devices:
         yield "The rollout engine has devices of its own, of the same kind."
     elif workload.rollout.sleeps:

@@ -7,10 +7,7 @@ from verlkit.check.rule import Fault, Target, rule
 from verlkit.check.rules.algorithm import are_fused_kernels_dropped
 from verlkit.job.keys import DEVICES_PER_NODE, LENGTHS, NODES, TRANSFORMER, layout_key
 from verlkit.job.layout import MEGATRON_0_18
-from verlkit.job.view import ACTOR, MODEL, ROLLOUT, Job, MegatronLayout, Role
-
-# Model types whose Megatron-Bridge providers turn calculate_per_token_loss on at CP above 1.
-PER_TOKEN_LOSS_UNDER_CP = ("qwen3_5", "qwen3_vl")
+from verlkit.job.view import ACTOR, MODEL, PER_TOKEN_LOSS_UNDER_CP, ROLLOUT, Job, MegatronLayout, Role
 
 
 @rule("megatron-bridge")
@@ -38,32 +35,34 @@ def megatron_bridge(job: Job, target: Target) -> Iterable[Fault]:
 def packed_sequences(job: Job, target: Target) -> Iterator[Fault]:
     """Padding removal is on where Megatron cannot take packed sequences, or off where it needs them.
 
-    Linear attention (Qwen3.5) takes none in megatron-core 0.16, nor on Ascend according to verl's guide.
+    Linear attention (Qwen3.5) takes them from megatron-core 0.18 on; before that, only in MindSpeed's own layer,
+    which CP or `use_naive_l2norm` selects.
     `calculate_per_token_loss` needs them, and Megatron-Bridge turns that on for Qwen3.5 and Qwen3-VL at CP above 1.
-    The switch is `model.use_remove_padding`: verl overwrites the one under `megatron`.
+    verl notices only at the first update. The switch is `model.use_remove_padding`: verl overwrites the one under
+    `megatron`.
     """
     for role, layout in megatron_roles(job):
-        model, key = role.model, f"{role.model_section}.use_remove_padding"
         if role.update is None:
             continue
+        model = role.model
+        key = f"{role.model_section}.use_remove_padding"
+        per_token_key = f"{role.layout_section}.{TRANSFORMER}.calculate_per_token_loss"
         if role.remove_padding:
-            if model and model.linear_attention and (target.stack.kind == "npu" or target.megatron < MEGATRON_0_18):
+            selects_layer = layout.cp > 1 or job.config.get(f"{role.layout_section}.{TRANSFORMER}.use_naive_l2norm")
+            has_mindspeeds_layer = target.stack.kind == "npu" and selects_layer
+            if model and model.linear_attention and target.megatron < MEGATRON_0_18 and not has_mindspeeds_layer:
                 message = f"the linear attention of {model.name} takes no packed sequences on {target.stack.name}"
                 yield fault(job, message, f"Set {key}=False.", key)
-        elif job.config.get(per_token := f"{role.layout_section}.{TRANSFORMER}.calculate_per_token_loss"):
-            yield fault(job, "a per-token loss needs packed sequences", f"Set {key}=True.", per_token, key)
+        elif job.config.get(per_token_key):
+            yield fault(job, "a per-token loss needs packed sequences", f"Set {key}=True.", per_token_key, key)
         elif model and layout.cp > 1 and model.model_type.startswith(PER_TOKEN_LOSS_UNDER_CP):
             if job.config.get(f"{role.layout_section}.vanilla_mbridge"):
                 continue
             message = (
                 f"at CP {layout.cp} Megatron-Bridge gives {model.name} a per-token loss, which verl refuses unpacked"
             )
-            cp = layout_key(job.config, role, "cp")
-            if target.stack.kind == "npu":
-                fix = f"MindSpeed-Bridge may lift this. If the first update fails, set {cp}=1."
-                yield fault(job, message, fix, cp, key, severity="info")
-            else:
-                yield fault(job, message, f"Set {key}=True, or {cp}=1.", cp, key)
+            cp_key = layout_key(job.config, role, "cp")
+            yield fault(job, message, f"Set {key}=True, or {cp_key}=1.", key, cp_key)
 
 
 def _transformer_conflicts(job: Job, target: Target, role: Role, layout: MegatronLayout) -> Iterator[Fault]:
