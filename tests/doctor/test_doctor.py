@@ -116,6 +116,16 @@ def test_each_fault(ascend, spoil, expected):
     assert expected in problems(doctor("--quick", "--timeout", "2"))
 
 
+@pytest.mark.parametrize("options", [["--quick"], []], ids=["quick", "with imports"])
+def test_the_images_resiliency_package_is_named_with_its_remedy(ascend, options):
+    add_package(ascend, "nvidia-resiliency-ext", "0.4.1", "nvidia_resiliency_ext")
+    asks_for_version = "import nvidia_resiliency_ext; nvidia_resiliency_ext.__version__"
+    add_package(ascend, "megatron-core", "0.18.0+ba7b5eb", "megatron.core", asks_for_version)
+    errors = [f for f in doctor(*options)["findings"] if f["status"] == "error" and f["check"] not in HOST_CHECKS]
+    assert "nvidia-resiliency-ext" in [finding["check"] for finding in errors]
+    assert all("pip uninstall -y nvidia-resiliency-ext" in finding["remedy"] for finding in errors)
+
+
 def test_a_broken_install_gets_a_whole_report(ascend):
     chained = "try:\n    raise ImportError('libhccl.so: not found')\nexcept ImportError as e:\n    raise OSError from e"
     add_package(ascend, "vllm-ascend", "0.23.0", "vllm_ascend", chained)

@@ -34,6 +34,7 @@ CASES = [
     (f"{FSDP} +ENV.VERL_PLATFORM=nvidia", "platform-name:warning"),
     (f"{FSDP} +ENV.VERL_PLATFORM=huawei", ""),
     (f"{FSDP} trainer.n_gpus_per_node=64", "devices-per-node:warning"),
+    (f"{FSDP} actor_rollout_ref.nccl_timeout=7200", "collective-timeout:warning"),
     (f"{FSDP} actor.clip_ratio=0.1", "trainer-ignores:warning"),
     (f"{FSDP} actor.clip_ratio=0.1 actor.clip_ratio_low=0.1", ""),
     (f"{FSDP} +VLLM.max_model_len=99999", "context-length"),
@@ -64,9 +65,9 @@ CASES = [
     (f"{MOE} TP=2 actor.megatron.sequence_parallel=False", "sequence-parallel"),
     (f"{MOE} TP=2 +OTC.sequence_parallel=False {KL}", "sequence-parallel"),
     (f"{MOE} actor.megatron.sequence_parallel=False", ""),
-    (f"{LINEAR} TP=2 CP=4", ""),
-    (f"{LINEAR} TP=8 CP=4 trainer.nnodes=4", "linear-attention"),
-    (f"{LINEAR} model.use_remove_padding=True", "packed-sequences"),
+    (f"{LINEAR} TP=2 CP=4 model.use_remove_padding=True", ""),
+    (f"{LINEAR} TP=8 CP=4 trainer.nnodes=4 model.use_remove_padding=True", "linear-attention"),
+    (f"{LINEAR} CP=2", "packed-sequences"),
     (f"{MEGATRON} model.use_remove_padding=False +OTC.calculate_per_token_loss=True", "packed-sequences"),
     (f"{MEGATRON} {FULL}", ""),
     (f"{MEGATRON} OTC.recompute_granularity=full", "recompute recompute"),
@@ -264,7 +265,7 @@ PUBLIC = {
         f" {FULL} +OOC.optimizer_cpu_offload=True +OOC.optimizer_offload_fraction=0.9 +OTC.use_flash_attn=True"
         " +OOC.overlap_cpu_optimizer_d2h_h2d=True +OOC.use_precision_aware_optimizer=True +ENV.TASK_QUEUE_ENABLE='2'"
         " actor.optim.lr_decay_style=cosine actor.optim.lr_warmup_steps=1 actor.checkpoint.save_contents=[model]",
-        "",
+        "weights-without-optimizer:warning",
     ),
     "122B long sequences": (
         f"{LINEAR} {SIXTEEN} trainer.nnodes=4 TP=2 PP=4 CP=4 EP=16 ETP=1 RTP=16 REP=16 {GRAPHS} {STATIC} {KL} {FULL}"
@@ -275,7 +276,7 @@ PUBLIC = {
         " +OTC.sequence_parallel=True +OTC.moe_aux_loss_coeff=0.01 +OTC.moe_z_loss_coeff=0.001"
         " +OTC.moe_permute_fusion=True +OTC.moe_grouped_gemm=True +OTC.moe_token_dispatcher_type=alltoall"
         " +ENV.VLLM_ASCEND_ENABLE_FLASHCOMM1='1' +ENV.VLLM_ASCEND_ENABLE_TOPK_OPTIMIZE='1' +ENV.VLLM_USE_V1='1'",
-        "dead-variable:warning engine-ignores:warning transformer-key:warning",
+        "dead-variable:warning engine-ignores:warning packed-sequences transformer-key:warning",
     ),
     "8B GRPO": (
         f"{FSDP} actor.ulysses_sequence_parallel_size=4 RTP=4 BATCH=16 MINI=16 rollout.n=5 PROMPT=2048 RESPONSE=32768"

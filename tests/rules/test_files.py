@@ -63,13 +63,14 @@ SHARDS = [f"{stem}_world_size_8_rank_0.pt" for stem in ("model", "optim", "extra
     [
         (MEGATRON, ["model/a", "optimizer/a", "extra/a"], None),
         (MEGATRON, ["model/a"], "has no optimizer and no extra part"),
-        (f"{MEGATRON} actor.checkpoint.load_contents=[model]", ["model/a"], None),
+        (f"{MEGATRON} actor.checkpoint.load_contents=[model]", ["model/a"], "the first update undoes the checkpoint"),
+        (f"{MEGATRON} actor.checkpoint.load_contents=[model] trainer.val_only=True", ["model/a"], None),
         (MEGATRON, ["dist_ckpt/a"], "older verl"),
         (FSDP, SHARDS, None),
         (FSDP, SHARDS[:2], "has no extra part"),
         (f"{FSDP} trainer.nnodes=2", SHARDS, "is sharded for 8 devices, and the job has 16"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 @pytest.mark.parametrize("mode", [RESUME, "trainer.default_local_dir=saved"], ids=["path", "auto"])
 def test_a_visible_checkpoint_is_examined(tmp_path, mode, launch, files, complaint):
@@ -81,6 +82,56 @@ def test_a_visible_checkpoint_is_examined(tmp_path, mode, launch, files, complai
         if severity == "error"
     ]
     assert [complaint in message for message in errors] == [True] * bool(complaint)
+
+
+WEIGHTS_ALONE = f"{MEGATRON} actor.checkpoint.load_contents=[model,extra]"
+PRECISION_AWARE = "+OOC.use_precision_aware_optimizer=True"
+
+
+@pytest.mark.parametrize(
+    ("launch", "expected"),
+    [
+        (f"{WEIGHTS_ALONE} {RESUME}", "error"),
+        (f"{MEGATRON} actor.checkpoint.save_contents=[model] {RESUME}", "error"),
+        (f"{WEIGHTS_ALONE} {RESUME} {PRECISION_AWARE} +OOC.optimizer_cpu_offload=True", "error"),
+        (f"{WEIGHTS_ALONE} {RESUME} trainer.val_only=True trainer.val_before_train=False", "error"),
+        (WEIGHTS_ALONE, "warning"),
+        (f"{WEIGHTS_ALONE} trainer.resume_mode=disable", None),
+        (f"{WEIGHTS_ALONE} {RESUME} trainer.val_only=True", None),
+        (f"{WEIGHTS_ALONE} {RESUME} {PRECISION_AWARE}", None),
+        (f"{WEIGHTS_ALONE} {RESUME} model.path=saved/global_step_40/actor/model/huggingface", None),
+        (f"{FSDP} actor.checkpoint.load_contents=[model] {RESUME}", None),
+    ],
+    ids=range(10),
+)
+def test_megatron_weights_are_not_loaded_without_the_optimizer(tmp_path, launch, expected):
+    found = faults(job_of(launch, directory=tmp_path))
+    severities = [severity for name, severity, _ in found if name == "weights-without-optimizer"]
+    assert severities == ([expected] if expected else [])
+
+
+def test_a_first_attempt_of_the_launcher_is_warned_that_it_could_not_resume(tmp_path):
+    job = job_of(f"{MEGATRON} actor.checkpoint.save_contents=[model] trainer.resume_mode=disable", directory=tmp_path)
+    assert verdicts(job, PREFLIGHT) == ["weights-without-optimizer:warning"]
+
+
+@pytest.mark.parametrize(
+    ("launch", "files", "advice"),
+    [
+        (MEGATRON, ["model/a", "extra/a"], "global_step_40/actor/model/huggingface"),
+        (MEGATRON, ["model/a", "optimizer/a"], "load_contents=[model,optimizer]"),
+        (MEGATRON, ["optimizer/a"], "Resume from another checkpoint."),
+        (f"{MEGATRON} trainer.val_only=True", ["model/a"], "load_contents=[model]"),
+        (FSDP, SHARDS[:1], "load_contents=[model]"),
+    ],
+    ids=range(5),
+)
+def test_the_advice_for_a_missing_part_keeps_the_checkpoint(tmp_path, launch, files, advice):
+    touch(tmp_path / "saved/global_step_40/actor", *files)
+    found = faults(job_of(f"{launch} {RESUME}", directory=tmp_path))
+    [fix] = [fault.fix for name, _, fault in found if name == "checkpoint-contents"]
+    assert advice in fix
+    assert ("load_contents" in fix) == ("load_contents" in advice)
 
 
 TODAY = time.strftime("%Y%m%d")

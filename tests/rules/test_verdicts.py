@@ -22,8 +22,14 @@ def test_a_launch_gets_exactly_its_errors_and_warnings(launch, expected):
 @pytest.mark.parametrize(
     ("launch", "ascend", "megatron_0_16", "cuda"),
     [
-        (f"{LINEAR} CP=2", "", "linear-attention", "packed-sequences"),
-        (f"{LINEAR} model.use_remove_padding=True", "packed-sequences", "packed-sequences", ""),
+        (f"{LINEAR} CP=2", "packed-sequences", "linear-attention packed-sequences", "packed-sequences"),
+        (f"{LINEAR} model.use_remove_padding=True", "", "packed-sequences", ""),
+        (
+            f"{LINEAR} model.use_remove_padding=True +OTC.use_naive_l2norm=True",
+            "transformer-key:warning",
+            "",
+            "transformer-key",
+        ),
         (
             f"{LINEAR} +OTC.moe_shared_expert_overlap=True +OTC.moe_token_dispatcher_type=flex",
             "",
@@ -75,6 +81,7 @@ def test_every_rule_has_a_unique_kebab_case_name_and_a_reference_entry():
     ("launch", "name"),
     [
         (f"{FSDP} global_profiler.tool=npu global_profiler.steps=[1]", "profiling"),
+        (f"{FSDP} actor_rollout_ref.nccl_timeout=1200", "collective-timeout"),
         (FSDP, "weight-bucket"),
         (FSDP, "default-logger"),
         (f"{FSDP} trainer.experiment_name=gsm8k", "shared-checkpoint-folder"),

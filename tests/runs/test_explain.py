@@ -22,6 +22,8 @@ EXAMPLES = {
     "hydra-key": "Could not override 'trainer.nnode'.",
     "cann-env-missing": "ImportError: libhccl.so: cannot open shared object file: No such file or directory",
     "version-mismatch": "ImportError: torch_npu/lib/libtorch_npu.so: undefined symbol: _ZN3c10",
+    "old-resiliency-ext": "AttributeError: module 'nvidia_resiliency_ext' has no attribute '__version__'",
+    "optimizer-format": "NotImplementedError: Unknown sharding_type: dp_reshardable",
     "graph-capture": "RuntimeError: call failed, error code is 207008",
     "nz-format": "ValueError: FRACTAL_NZ mode is enabled.",
     "expandable-segments": "AssertionError: Expandable segments are not compatible with memory pool.",

@@ -6,6 +6,7 @@ from packaging.version import InvalidVersion, Version
 
 from verlkit.doctor.finding import Finding, Status
 from verlkit.doctor.probe import MODULES, PLUGINS, Facts
+from verlkit.specs.conflicts import MEGATRON, REMOVE_RESILIENCY, RESILIENCY, resiliency_breaks_megatron
 from verlkit.specs.stacks import Stack, all_stacks, find_stack
 
 _TRAINER_NEEDS = ("verl", "torch", "ray", "transferqueue")  # verl's default trainer imports TransferQueue
@@ -18,7 +19,7 @@ _GUIDES = {"npu": "see docs/ascend.md", "gcu": "see docs/enflame.md", "cuda": "v
 
 def packages_of_interest() -> list[str]:
     pinned = (name for stack in all_stacks().values() for name in stack.packages)
-    return list(dict.fromkeys([*pinned, *MODULES, *_NVIDIA_ENGINES]))
+    return list(dict.fromkeys([*pinned, *MODULES, *_NVIDIA_ENGINES, RESILIENCY]))
 
 
 def version_of(facts: Facts, package: str) -> str | None:
@@ -59,6 +60,8 @@ def _package_finding(facts: Facts, stack: Stack | None, package: str) -> Finding
     if error := facts.get("imports", {}).get(package, {}).get("error"):
         if error.startswith("no answer"):
             install = "Raise --timeout if the disk is slow. Otherwise suspect the driver, or a hung mount."
+        elif RESILIENCY in error.replace("_", "-"):
+            install = REMOVE_RESILIENCY
         elif ".so" in error and stack and stack.kind == "npu":
             install = f"Source CANN's and NNAL's set_env.sh. If that is not enough: {install}"
         return Finding(package, "error", f"{found or 'it'} does not import: {error}", install)
@@ -86,6 +89,10 @@ def package_findings(facts: Facts, stack: Stack | None) -> Iterator[Finding]:
         message = "NVIDIA's build has the same module name as TransformerEngineNPU"
         remedy = f"pip uninstall transformer-engine {' '.join(engines)}, then reinstall TransformerEngineNPU."
         yield Finding("transformer-engine", "error", message, remedy)
+    resiliency, megatron = version_of(facts, RESILIENCY), version_of(facts, MEGATRON)
+    if resiliency_breaks_megatron(resiliency, megatron):
+        message = f"{resiliency} keeps {MEGATRON} {megatron} from being imported, and verl imports it for FSDP too"
+        yield Finding(RESILIENCY, "error", message, REMOVE_RESILIENCY)
     if "imports" not in facts:
         yield Finding("imports", "info", "not tried, so a broken package or plugin would go unseen", "Drop --quick.")
 

@@ -9,6 +9,7 @@ from verlkit.job.keys import TRANSFORMER
 from verlkit.job.view import ACTOR, ROLLOUT, FsdpLayout, Job, MegatronLayout, Role
 
 DEFAULT_KL_COEFFICIENT = 0.001
+TORCH_TIMEOUT_SECONDS = 1800
 
 
 @rule("unused-kl-coefficient", "warning")
@@ -158,3 +159,16 @@ def trainer_ignores(job: Job, target: Target) -> Iterator[Fault]:
         yield fault(job, "validation stays greedy", f"Set {temperature} above 0.", key, temperature, severity="info")
     if job.uses_v1_trainer and is_given(job, key := "trainer.ray_wait_register_center_timeout"):
         yield fault(job, "only the legacy trainer reads this", f"Remove {key}.", key, severity="info")
+
+
+@rule("collective-timeout", "warning")
+def collective_timeout(job: Job, target: Target) -> Iterator[Fault]:
+    """`nccl_timeout` is set, and no code of verl's reads it.
+
+    The process groups keep torch's timeout of 30 minutes. A value up to that is reported for information.
+    """
+    for key in ("actor_rollout_ref.nccl_timeout", "critic.nccl_timeout"):
+        if is_given(job, key):
+            expects_more = (number(job, key) or 0) > TORCH_TIMEOUT_SECONDS
+            message = f"verl does not read this, and its process groups keep torch's {TORCH_TIMEOUT_SECONDS} s"
+            yield fault(job, message, f"Remove {key}.", key, severity=None if expects_more else "info")

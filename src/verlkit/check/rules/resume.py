@@ -1,17 +1,29 @@
 """Saving checkpoints, and finding them again."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from verlkit.check.faults import entries, fault, is_given, nearest_name, number, settings, unseen, visible_path
+from verlkit.check.faults import (
+    entries,
+    fault,
+    is_given,
+    megatron_roles,
+    nearest_name,
+    number,
+    settings,
+    unseen,
+    visible_path,
+)
 from verlkit.check.rule import Fault, Severity, Skipped, Target, rule
 from verlkit.job.keys import DEVICES_PER_NODE, NODES
 from verlkit.job.view import FsdpLayout, Job, MegatronLayout, Role
 
 MODE, PATH, FOLDER = "trainer.resume_mode", "trainer.resume_from_path", "trainer.default_local_dir"
 SAVE_FREQ = "trainer.save_freq"
+EVALUATION = ("trainer.val_only", "trainer.val_before_train")
 NAMES = ("trainer.experiment_name", "trainer.project_name")
 CONTENTS = ("model", "optimizer", "extra", "hf_model")
 FSDP_FILES = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
@@ -22,7 +34,7 @@ VARYING = re.compile(
 )
 
 
-def _saves(job: Job) -> bool:
+def saves(job: Job) -> bool:
     return (number(job, SAVE_FREQ) or 0) > 0
 
 
@@ -74,7 +86,7 @@ def unstable_checkpoint_folder(job: Job, target: Target) -> Iterator[Fault]:
 
     Wrong: `trainer.experiment_name=run-$(date +%s)` alone. Right: add a fixed `trainer.default_local_dir`.
     """
-    if job.config.get(MODE) != "auto" or not _saves(job):
+    if job.config.get(MODE) != "auto" or not saves(job):
         return
     if key := next((key for key in _folder_keys(job) if _varies(job, key) or _holds_today(job, key)), None):
         message = "the checkpoint folder changes with every launch, so a restarted job begins again at step 0"
@@ -97,7 +109,7 @@ def shared_checkpoint_folder(job: Job, target: Target) -> Iterator[Fault]:
     if checkpoint := _checkpoint(job):
         fix = f"To start afresh, choose another {FOLDER}."
         yield fault(job, f"this launch continues from {checkpoint.name}", fix, FOLDER, MODE)
-    elif _saves(job) and job.config.get(FOLDER) == "checkpoints/verl_examples/gsm8k":
+    elif saves(job) and job.config.get(FOLDER) == "checkpoints/verl_examples/gsm8k":
         message = "checkpoints go to verl's default folder, where another experiment would resume from them"
         yield fault(job, message, f"Set {NAMES[0]} or {FOLDER}.", FOLDER, also=[SAVE_FREQ, MODE, *NAMES])
 
@@ -108,7 +120,7 @@ def no_checkpoints(job: Job, target: Target) -> Iterator[Fault]:
 
     Where the launcher sets that itself, this is reported for information.
     """
-    if not _saves(job) and not job.config.get("trainer.val_only"):
+    if not saves(job) and not job.config.get("trainer.val_only"):
         severity: Severity | None = "info" if is_given(job, SAVE_FREQ) else None
         message = "no checkpoint is ever saved, not even after the last step"
         yield fault(job, message, f"Set {SAVE_FREQ} to a number of steps.", SAVE_FREQ, severity=severity)
@@ -150,6 +162,51 @@ def _checkpoint(job: Job) -> Path | None:
     return visible_path(job, f"{folder}/global_step_{step}")
 
 
+def resumes(job: Job) -> bool:
+    return job.config.get(MODE) == "resume_path" or _checkpoint(job) is not None
+
+
+def _only_evaluates(job: Job) -> bool:
+    """verl looks at `val_only` only after the validation before training."""
+    return all(job.config.get(key) for key in EVALUATION)
+
+
+def _optimizer_kind_keys(role: Role) -> tuple[str, str, str]:
+    """The switch of the CPU optimizer, and the two of the precision-aware one."""
+    optimizer = f"{role.section}.optim"
+    return (
+        f"{optimizer}.override_optimizer_config.optimizer_cpu_offload",
+        f"{optimizer}.override_optimizer_config.use_precision_aware_optimizer",
+        f"{optimizer}.use_precision_aware_optimizer",
+    )
+
+
+def _keeps_old_master_weights(job: Job, role: Role) -> bool:
+    """Whether the optimizer has copied the weights before a checkpoint is loaded, and will write them back."""
+    if not isinstance(role.layout, MegatronLayout) or _only_evaluates(job):
+        return False
+    if job.config.get(f"{role.layout_section}.use_megatron_fsdp"):
+        return False
+    cpu_key, *precision_keys = _optimizer_kind_keys(role)
+    if job.config.get(cpu_key):
+        return True
+    # The precision-aware optimizer makes its copies at its first step. verl turns it on for FP16.
+    is_asked_for = any(job.config.get(key) for key in precision_keys)
+    return not is_asked_for and job.config.get(f"{role.layout_section}.dtype") == "bfloat16"
+
+
+def _start_anew(role: Role, folder: str) -> str:
+    return f"start a new run with {role.model_section}.path={folder}/model/huggingface (a recipe's MODEL_PATH)"
+
+
+def _fix_for_missing_parts(job: Job, role: Role, folder: Path, present: list[str]) -> str:
+    if "model" not in present:
+        return "Resume from another checkpoint."
+    if "optimizer" not in present and _keeps_old_master_weights(job, role):
+        return f"Resume from another checkpoint, or {_start_anew(role, str(folder))}."
+    return f"Set {role.section}.checkpoint.load_contents=[{','.join(present)}], or resume from another."
+
+
 def _checkpoint_problem(job: Job, role: Role, folder: Path, contents: list[str]) -> tuple[str, str] | None:
     if not visible_path(job, str(folder)):
         return "is missing or unreadable", "Resume from a checkpoint that was saved whole."
@@ -172,8 +229,7 @@ def _checkpoint_problem(job: Job, role: Role, folder: Path, contents: list[str])
             )
         present = [part for part, stem in FSDP_FILES.items() if any(folder.glob(f"{stem}_world_size_*"))]
     if missing := [part for part in FSDP_FILES if part in contents and part not in present]:
-        fix = f"Set {role.section}.checkpoint.load_contents=[{','.join(present)}], or resume from another."
-        return f"has no {' and no '.join(missing)} part", fix
+        return f"has no {' and no '.join(missing)} part", _fix_for_missing_parts(job, role, folder, present)
     return None
 
 
@@ -199,6 +255,50 @@ def checkpoint_contents(job: Job, target: Target) -> Iterator[Fault]:
         if checkpoint and (problem := _checkpoint_problem(job, role, checkpoint / role.name, loaded)):
             message = f"{checkpoint.name}/{role.name} {problem[0]}"
             yield fault(job, message, problem[1], source, MODE, also=[load, NODES, DEVICES_PER_NODE])
-        elif _saves(job) and job.config.get(MODE) == "auto" and (lacking := sorted(set(loaded) - {*saved, "hf_model"})):
+        elif saves(job) and job.config.get(MODE) == "auto" and (lacking := sorted(set(loaded) - {*saved, "hf_model"})):
             message = f"a restart would load {' and '.join(lacking)}, which this run does not save"
-            yield fault(job, message, f"Remove {load}, which then follows {save}.", load, save, severity="warning")
+            fix = f"Add {' and '.join(lacking)} to {save}."
+            yield fault(job, message, fix, load, save, severity="warning")
+
+
+def _starts_from(job: Job, role: Role, checkpoint: str) -> bool:
+    """Whether the weights that the model is built with are the checkpoint's own."""
+    key = f"{role.model_section}.path"
+    if job.config.get(f"{role.layout_section}.use_dist_checkpointing"):
+        key = f"{role.layout_section}.dist_checkpointing_path"
+    weights = os.path.realpath(job.launch.directory / str(job.config.get(key)).replace("\0", ""))
+    saved = os.path.realpath(job.launch.directory / checkpoint.replace("\0", ""))
+    return Path(weights).is_relative_to(saved)
+
+
+@rule("weights-without-optimizer")
+def weights_without_optimizer(job: Job, target: Target) -> Iterator[Fault]:
+    """Megatron would load a checkpoint's weights without its optimizer, and the first update would undo them.
+
+    The optimizer keeps FP32 copies of the weights that the model was built with, and verl does not renew them. The
+    update starts from those copies, and nothing raises. This is an error when the job resumes, and a warning when a
+    restart would. An evaluation (`trainer.val_only`) makes no update, and is exempt.
+
+    Wrong: `load_contents=[model]`. Right: a new run whose `model.path` is the checkpoint's `actor/model/huggingface`.
+    """
+    for role, _ in megatron_roles(job):
+        save_key = f"{role.section}.checkpoint.save_contents"
+        load_key = f"{role.section}.checkpoint.load_contents"
+        loaded = entries(job, load_key)
+        loads_weights_alone = ("model" in loaded or "hf_model" in loaded) and "optimizer" not in loaded
+        if not (role.update and loads_weights_alone and _keeps_old_master_weights(job, role)):
+            continue
+        key = load_key if is_given(job, load_key) else save_key  # the first follows the second
+        also = [load_key, MODE, *EVALUATION, *_optimizer_kind_keys(role)]
+        if resumes(job):
+            checkpoint = str(_checkpoint(job) or job.config.get(PATH))
+            if _starts_from(job, role, checkpoint):
+                continue
+            message = f"the {role.name} loads weights without the optimizer, so the first update undoes the checkpoint"
+            start_anew = _start_anew(role, f"{checkpoint}/{role.name}")
+            fix = f"Add optimizer to {key} if the checkpoint has one, or {start_anew}."
+            yield fault(job, message, fix, key, MODE, also=[*also, PATH, FOLDER, f"{role.model_section}.path"])
+        # The recipes' launcher starts a first attempt with resuming off, and resumes the next.
+        elif saves(job) and (job.config.get(MODE) == "auto" or target.is_this_machine):
+            message = f"a restart would load the {role.name} without its optimizer, and then undo the checkpoint"
+            yield fault(job, message, f"Add optimizer to {key}.", key, also=[*also, SAVE_FREQ], severity="warning")
