@@ -14,7 +14,8 @@ spec:
       RUN_DIR: /workspace/runs/qwen3-235b
       NNODES: "8"
       NPUS_PER_NODE: "8"
-  backoffLimit: 3 # a new cluster, which resumes from the last whole checkpoint
+      MAX_RESTARTS: "3" # on the same cluster
+  backoffLimit: 3 # then a new cluster, which resumes from the last whole checkpoint
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.60.0"
@@ -30,9 +31,9 @@ spec:
           containers:
             - name: ray
               image: quay.io/ascend/verl:v0.9.1-cann9.1.0-torch_npu2.10.0.post4-910b-ubuntu22.04-py3.12-vllm
-              # KubeRay runs this before `ray start`; every worker needs CANN's libraries.
+              # KubeRay runs this before `ray start`, so that every worker has CANN's libraries and can import Megatron.
               command:
-                - source /usr/local/Ascend/ascend-toolkit/set_env.sh && source /usr/local/Ascend/nnal/atb/set_env.sh
+                - source /workspace/verlkit/examples/docker/prepare.sh
               env:
                 - { name: HCCL_SOCKET_IFNAME, value: eth0 }
                 - { name: GLOO_SOCKET_IFNAME, value: eth0 }
@@ -45,11 +46,15 @@ spec:
                 - { name: work, mountPath: /workspace }
                 - { name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true }
                 - { name: npu-smi, mountPath: /usr/local/bin/npu-smi, readOnly: true }
+                - { name: dcmi, mountPath: /usr/local/dcmi, readOnly: true }
+                - { name: hccn, mountPath: /etc/hccn.conf, readOnly: true } # the devices' network addresses
                 - { name: shared-memory, mountPath: /dev/shm }
           volumes:
             - { name: work, persistentVolumeClaim: { claimName: verl-work } }
             - { name: driver, hostPath: { path: /usr/local/Ascend/driver } }
             - { name: npu-smi, hostPath: { path: /usr/local/bin/npu-smi } }
+            - { name: dcmi, hostPath: { path: /usr/local/dcmi } }
+            - { name: hccn, hostPath: { path: /etc/hccn.conf, type: File } }
             - { name: shared-memory, emptyDir: { medium: Memory } }
     workerGroupSpecs:
       - groupName: npu
@@ -73,5 +78,8 @@ spec:
     - from:
         - podSelector: { matchLabels: { app: verlkit } }
         - podSelector: { matchLabels: { job-name: verlkit } }
-        - namespaceSelector: {}
+        - namespaceSelector: {} # the operator as Helm labels it
           podSelector: { matchLabels: { app.kubernetes.io/name: kuberay-operator } }
+        - namespaceSelector: {} # and as Kustomize does
+          podSelector:
+            matchLabels: { app.kubernetes.io/name: kuberay, app.kubernetes.io/component: kuberay-operator }
