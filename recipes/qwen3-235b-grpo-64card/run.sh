@@ -59,7 +59,6 @@ MODEL=(
     "model_engine=megatron"
     "actor_rollout_ref.model.path=$(hydra_path "$MODEL_PATH")"
     "actor_rollout_ref.model.use_fused_kernels=False"
-    "actor_rollout_ref.nccl_timeout=7200" # loading and saving 235B outlast the default of 600 s
 )
 ALGORITHM=(
     "algorithm.adv_estimator=grpo"

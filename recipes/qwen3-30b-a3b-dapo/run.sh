@@ -52,7 +52,6 @@ DATA=(
 MODEL=(
     "model_engine=megatron"
     "actor_rollout_ref.model.path=$(hydra_path "$MODEL_PATH")"
-    "actor_rollout_ref.nccl_timeout=14400" # refilling filtered groups of 20k-token answers takes long
 )
 ALGORITHM=(
     "algorithm.adv_estimator=grpo"

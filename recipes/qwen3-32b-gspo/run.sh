@@ -28,11 +28,13 @@ TEST_FREQ=${TEST_FREQ:-10}
 # shellcheck source=../lib/launch.sh
 source "$(dirname -- "$0")/../lib/launch.sh" || { echo "This file needs recipes/lib. For one that stands alone: verlkit new RECIPE DIR" >&2 && exit 2; }
 
-worker_env TASK_QUEUE_ENABLE=1       # operator pipelining; 2 would forbid graph capture
-worker_env HCCL_CONNECT_TIMEOUT=3600 # ranks wait for the slowest to load
-worker_env HCCL_EXEC_TIMEOUT=3600    # and for the longest rollout
-worker_env VLLM_ASCEND_ENABLE_NZ=0   # weights in the NZ layout cannot be updated
-export HYDRA_FULL_ERROR=1            # whole tracebacks
+worker_env TASK_QUEUE_ENABLE=1         # operator pipelining; 2 would forbid graph capture
+worker_env CPU_AFFINITY_CONF=1         # binds host threads to cores, for faster dispatch
+worker_env HCCL_CONNECT_TIMEOUT=3600   # ranks wait for the slowest to load
+worker_env HCCL_EXEC_TIMEOUT=3600      # and for the longest rollout
+worker_env HCCL_ASYNC_ERROR_HANDLING=0 # torch_npu's watchdog would not wait that long
+worker_env VLLM_ASCEND_ENABLE_NZ=0     # weights in the NZ layout cannot be updated
+export HYDRA_FULL_ERROR=1              # whole tracebacks
 
 sequence_length=$((MAX_PROMPT_LENGTH + MAX_RESPONSE_LENGTH))
 tokens_per_device=$(((sequence_length - 1) / ULYSSES + 1)) # one longest sequence a micro-batch
