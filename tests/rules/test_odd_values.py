@@ -39,6 +39,11 @@ def test_no_rule_raises_on_odd_values():
             assert fault.message and fault.fix, launch
 
 
+@pytest.mark.parametrize("value", ["inf", "nan"])
+def test_a_micro_batch_size_that_is_not_read_may_be_no_finite_number(value):
+    assert job_of(f"{MEGATRON} MICRO={value}", strict=False).actor.update.samples_per_device is None
+
+
 @pytest.mark.parametrize("layout", ["t*999999999", "((t*9999)*9999)*9999", "(t|)*4000t*9000"])
 def test_a_pipeline_layout_is_not_written_out_beyond_its_limit(layout):
     assert verdicts(job_of(f"{MEGATRON} +OTC.pipeline_model_parallel_layout='E{layout}L'")) == ["pipeline-split"]

@@ -1,6 +1,7 @@
 """Composed config -> Job, reading each setting from where verl 0.9.1 reads it."""
 
 from dataclasses import replace
+from math import isfinite
 from typing import Any
 
 from verlkit.job import keys
@@ -91,7 +92,7 @@ class _Reader:
 
     def number(self, key: str, default: float) -> float:
         value = self.get(key)
-        return float(value) if isinstance(value, int | float) else default
+        return float(value) if isinstance(value, int | float) and isfinite(value) else default
 
     def text(self, key: str) -> str | None:
         value = self.get(key)
