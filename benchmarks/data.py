@@ -116,7 +116,7 @@ def main() -> None:
         dapo = scratch / "dapo.parquet"
         write = f"from benchmarks.data import write_dapo_shaped; write_dapo_shaped({str(dapo)!r})"
         subprocess.run([sys.executable, "-c", write], cwd=ROOT, check=True)
-        large = measure(script("dapo_math_17k.py", dapo), runs=1)
+        large = measure(script("dapo_math_17k.py", dapo), runs=1, before=clear)
         print(f"prepare 1,791,700 DAPO-shaped rows: {large.seconds:.2f} s, {large.peak_mib:.0f} MiB (target: 1024 MiB)")
 
         time_tables(scratch)

@@ -128,9 +128,9 @@ def test_a_node_that_never_comes_is_named_and_other_programs_survive_failure_and
     assert "Missing: NODE_RANK 1" in cluster.shown(0)
     assert unrelated_ray()
 
-    npus["STAND_IN_TRAINER"] = 'echo "training through $HCCL_SOCKET_IFNAME"; sleep 500'
+    npus["STAND_IN_TRAINER"] = 'echo "training through $HCCL_SOCKET_IFNAME $VLLM_HOST_IP"; sleep 500'
     worker, head = cluster.launch(1, **npus), cluster.launch(0, **npus)
-    cluster.wait_for_log("training through cable0", head)
+    cluster.wait_for_log(f"training through cable0 {HOST_ADDRESSES[0]}", head)
     connect = f"import ray._raylet as r; r.GcsClient(address='{HOST_ADDRESSES[0]}:6766').internal_kv_keys(b'')"
     stranger = run(
         [*cluster.hosts[1], sys.executable, "-c", connect],
@@ -199,7 +199,9 @@ def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and
         "ROLLOUT_TP": 1,
         "NPUS_PER_NODE": 1,
     }
-    launcher = cluster.launch(0, "reward.custom_reward_function.path=reward.py", **knobs)
+    warm_up = "actor_rollout_ref.actor.optim.lr_warmup_steps=1"
+    cosine = "actor_rollout_ref.actor.optim.lr_decay_style=cosine"
+    launcher = cluster.launch(0, "reward.custom_reward_function.path=reward.py", warm_up, cosine, **knobs)
     wait_for(lambda: launcher.poll() is not None or (cluster.folder / "holding").exists(), 400)
     processes = psutil.Process(unrelated_ray.pid).children(recursive=True)
     [worker] = [process for process in processes if process.name().startswith("ray::AgentLoop")]
@@ -208,4 +210,6 @@ def test_ray_address_uses_a_running_cluster_which_gets_the_recipes_variables_and
     first, second = logs(cluster.run_dir)
     assert f"the worker AgentLoopWorkerTQ (process {worker.pid} " in first
     assert [metric(log, "critic/score/mean") for log in (first, second)] == [{1: 2}, {2: 2}]
+    # These workers are not forked from ours, so Ray itself has brought what keeps the schedule's place.
+    assert [metric(log, "actor/lr") for log in (first, second)] == [{1: 0.0015}, {2: 0}]
     assert unrelated_ray()

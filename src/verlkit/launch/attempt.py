@@ -7,7 +7,7 @@ import platform
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +41,8 @@ _RECORDED_PACKAGES = re.compile(
 class Outcome:
     status: int
     log: Path
+    metrics: Mapping[str, float]  # of its last step
+    lost_prompts: int
     is_refusal: bool = False  # the launcher stopped before the trainer, and has said why
     lost_a_worker: bool = False
     load_error: str | None = None
@@ -115,8 +117,11 @@ class Attempt:
             status, is_refusal = getattr(error, "exit_status", VerlkitError.exit_status), True
         finally:
             log.close(status, wait_seconds)
-        load_error = None if lost_a_worker else self._progress.load_error
-        return Outcome(status, log.path, is_refusal, lost_a_worker, load_error)
+        progress = self._progress
+        load_error = None if lost_a_worker else progress.load_error
+        return Outcome(
+            status, log.path, progress.last_metrics(), progress.lost_prompts, is_refusal, lost_a_worker, load_error
+        )
 
     def _header(self) -> str:
         request, config = self._context.request, self._context.config

@@ -236,6 +236,8 @@ class Cluster:
                 f"MASTER_ADDR ({master}) cannot be reached from this node: {error}. Give the IPv4 address of node 0."
             ) from error
         self.address = f"{head_ip}:{self._request.ray_port}"
+        # Left alone, vLLM tells its other nodes the address of the default route, which they may not reach.
+        self.environment["VLLM_HOST_IP"] = self.environment.get("VLLM_HOST_IP") or self._node_ip
         for interface, entries in psutil.net_if_addrs().items():
             if any(entry.address == self._node_ip for entry in entries):
                 for name in filter(None, ("GLOO_SOCKET_IFNAME", _INTERFACE_VARIABLES.get(self._request.device))):

@@ -43,6 +43,8 @@ class LaunchContext:
     @cached_property
     def present(self) -> Present:
         kind = f"a rehearsal of {self.cpu_run.subject}" if self.cpu_run else REAL_RUN
+        if self.request.is_trial:
+            kind = "a trial"
         stands_for = self.cpu_run.stands_for if self.cpu_run else {}
         return Present(self.config, describe(self.config, kind, stands_for), stands_for)
 

@@ -9,8 +9,9 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 _PROCESS = re.compile(r"\((?:\w+ )?pid=[^)]*\) ?")  # how Ray marks a worker's output
 _RANK = re.compile(r"\[rank\d+\]: ?")
-_STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - ")
-_VALIDATION_SCORE = re.compile(r" - val-core/[^:]*/mean@\d+:(?:[\w.]+\()?([-+]?[\d.]+(?:e[-+]?\d+)?|nan)")
+STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - ")
+_METRIC = re.compile(r" - ([^:]+):(?:[\w.]+\()?([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))")
+_VALIDATION_SCORE = re.compile(r"val-core/.*/mean@\d+")
 _LOST_PROMPT = re.compile(r"Error in _run_prompt(?: for uid=(\S+))?")
 _TOOL_ERROR = re.compile(r"Error executing tool ('.*)")
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+), in (\S+)')
@@ -41,6 +42,10 @@ class Traceback:
         return f"{frame.file}:{frame.line}, in {frame.function}"
 
 
+def metrics_in(step_line: str) -> dict[str, float]:
+    return {name: float(value) for name, value in _METRIC.findall(step_line)}
+
+
 class Progress:
     def __init__(self, start_step: int = 0) -> None:
         self.start_step = start_step
@@ -53,6 +58,7 @@ class Progress:
         self.first_tool_error: str | None = None  # verl hands it to the model as the tool's answer
         self.load_error: str | None = None  # why the checkpoint could not be loaded
         self.reported_death = False  # Ray has printed that a worker died, and no step has finished since
+        self._last_step_line = ""
         self._lost_prompt_ids: set[str] = set()
         self._tracebacks: dict[str, Traceback] = {}  # by process, since their lines are mixed
 
@@ -60,13 +66,16 @@ class Progress:
     def lost_prompts(self) -> int:
         return sum(self.lost_by_step) + self.lost_now
 
+    def last_metrics(self) -> dict[str, float]:
+        return metrics_in(self._last_step_line)
+
     def read(self, line: str) -> None:
         text = COLOUR.sub("", line).rstrip()
         prefix = _PROCESS.match(text)
         process = prefix[0].strip() if prefix else ""
         if prefix:
             text = text[prefix.end() :]
-        step = _STEP.search(text)
+        step = STEP.search(text)
         lost_prompt = _LOST_PROMPT.search(text)
         tool_error = _TOOL_ERROR.search(text)
         if step:
@@ -83,13 +92,14 @@ class Progress:
             self._read_traceback(process, _RANK.sub("", text, count=1))
 
     def _read_step(self, step: int, text: str) -> None:
-        scores = [float(score) for score in _VALIDATION_SCORE.findall(text)]
+        scores = [value for name, value in metrics_in(text).items() if _VALIDATION_SCORE.fullmatch(name)]
         if scores and math.isfinite(fmean(scores)):
             self.scores[step] = fmean(scores)
         elif "timing_s/step" in text:
             self.scores.pop(step, None)  # the step was made anew, so an earlier score is of other weights
         if step > self.step:
             self.step = step
+            self._last_step_line = text
             self.lost_by_step.append(self.lost_now)
             self.lost_now = 0
             self._lost_prompt_ids.clear()

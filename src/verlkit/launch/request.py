@@ -11,6 +11,8 @@ from typing import Any
 
 from verlkit.errors import InputError
 
+TRIAL_FOLDER = "trial"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -23,6 +25,7 @@ class Request:
     device: str
     recipe_device: str  # the hardware that the recipe's recipe.toml describes
     dry_run: bool
+    is_trial: bool
     preflight: bool
     allow_changes: bool
     max_restarts: int
@@ -60,16 +63,18 @@ def build_request(settings: Mapping[str, str], arguments: Sequence[str]) -> Requ
     knobs = {name: value for name, value in settings.items() if value}
     if "RAY_ADDRESS" not in knobs:
         knobs = _knobs_from_slurm(knobs) | knobs
+    is_trial = _is_on(knobs.get("TRIAL", "0"))
     return Request(
         script=Path(knobs["script"]),
         recipe=knobs["recipe"],
         arguments=tuple(arguments),
         own_overrides=int(knobs["own_overrides"]),
         python=knobs["PYTHON"],
-        run_dir=Path(knobs["RUN_DIR"]),
+        run_dir=Path(knobs["RUN_DIR"], TRIAL_FOLDER if is_trial else ""),
         device=knobs["DEVICE"],
         recipe_device=knobs["DEVICES"].split()[0],
         dry_run=_is_on(knobs.get("DRY_RUN", "0")),
+        is_trial=is_trial,
         preflight=_is_on(knobs.get("PREFLIGHT", "1")),
         allow_changes=_is_on(knobs.get("ALLOW_CHANGES", "0")),
         max_restarts=_whole_number(knobs, "MAX_RESTARTS", default=0, least=0),

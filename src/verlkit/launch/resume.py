@@ -28,11 +28,12 @@ def review_start(context: LaunchContext, start: Start) -> list[str]:
 
 
 def _require_same_kind(context: LaunchContext, start: Start) -> None:
-    """A rehearsal never touches a real run's checkpoints, nor the reverse. Those of another engine only look torn."""
+    """A rehearsal or a trial never touches a real run's checkpoints. Those of another engine only look torn."""
     path, experiment = context.folder.path, context.present.experiment
     record = read_record(path, context.present)
     if not record and experiment[KIND] != REAL_RUN:
-        raise InputError(f"{path} holds checkpoints that no rehearsal made. Choose another RUN_DIR.")
+        maker = "trial" if context.request.is_trial else "rehearsal"
+        raise InputError(f"{path} holds checkpoints that no {maker} made. Choose another RUN_DIR.")
     changes = differences(record.experiment, experiment) if record else {}
     change = changes.get(KIND) or (None if start.is_chosen else changes.get(STRATEGY))
     if change:

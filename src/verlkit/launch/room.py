@@ -28,7 +28,7 @@ def _estimate_role(config: TrainerConfig, role: Role) -> int:
     return parameters * sum(sizes.get(part, 0) for part in contents)
 
 
-def _amount(size: int) -> str:
+def amount(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
@@ -45,8 +45,8 @@ def require_room(
         if start.checkpoint and shutil.disk_usage(folder.path).free < size:
             remover.delete(torn.path, "it is not whole, and the next save needs its room")
     free = shutil.disk_usage(folder.path).free
-    facts = f"a checkpoint takes {'' if measured else 'an estimated '}{_amount(size)}"
-    facts += f", and {folder.path} has {_amount(free)} free"
+    facts = f"a checkpoint takes {'' if measured else 'an estimated '}{amount(size)}"
+    facts += f", and {folder.path} has {amount(free)} free"
     if free < size and measured and may_refuse:
         raise InputError(f"too little room for the next save: {facts}. Free some space, or go on with PREFLIGHT=0.")
     keep = checkpoints_to_keep(config)

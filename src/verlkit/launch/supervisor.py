@@ -1,13 +1,10 @@
 """A launch from start to end: what can be refused first, then attempts until one succeeds or none can."""
 
-import errno
-import fcntl
 import json
 import os
 import subprocess
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,15 +14,14 @@ from verlkit.launch.checkpoints import Checkpoint, Start, choose_start, newest_w
 from verlkit.launch.cluster import Cluster, find_role
 from verlkit.launch.config import compose, split_command_line
 from verlkit.launch.context import TRAINER_MODULE, LaunchContext, overrides_for
+from verlkit.launch.locks import locked
 from verlkit.launch.log import Terminal
 from verlkit.launch.preflight import has_verlkit, require_inputs, run_check
 from verlkit.launch.processes import Interrupted, Processes
 from verlkit.launch.request import CpuRun, Request
 from verlkit.launch.resume import review_start
+from verlkit.launch.trial import first_step, run_trial
 
-LOCK_NAME = ".lock"
-
-_LOCK_WAIT_SECONDS = 3  # lets the guard of a killed launch finish
 _PREFLIGHT = ["--preflight"]
 
 
@@ -39,28 +35,37 @@ def launch(request: Request, terminal: Terminal, cpu_run: CpuRun | None = None) 
     except InputError:
         run_check(request, request.arguments, _PREFLIGHT, terminal)  # it names the key, and the right one
         raise
-    context = LaunchContext(request, command_line, config, cpu_run)
+    real = LaunchContext(request, command_line, config, cpu_run)
     if not cpu_run:
         require_inputs(request, config)
     role = find_role(request, config)
+    context = first_step(real) if request.is_trial else real
     # Every node asks, so that none waits for a head that has refused.
     start = choose_start(context.folder)
     review_start(context, start)
     if _is_finished(context, start, terminal):
         return 0
     if not cpu_run:
-        arguments = command_line.with_overrides(overrides_for(context.start_values(start)))
+        arguments = command_line.with_overrides(overrides_for(real.start_values(start)))
         run_check(request, arguments, _PREFLIGHT, terminal)
     with ExitStack() as stack:
-        locks = [] if role == "worker" else stack.enter_context(_locked(context, terminal))
+        locks = [] if role == "worker" else stack.enter_context(locked(context, terminal))
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="verlkit-")))
         processes = stack.enter_context(Processes(locks))
-        cluster = Cluster(request, config, cpu_run, processes, scratch if config.evaluates_only else request.run_dir)
+        own_folder = scratch if context.config.evaluates_only else request.run_dir
+        cluster = Cluster(request, context.config, cpu_run, processes, own_folder)
         if role == "worker":
             return cluster.serve_as_worker(terminal)
+
+        def supervisor(of: LaunchContext) -> _Supervisor:
+            return _Supervisor(of, cluster, processes, terminal, scratch)
+
         status = VerlkitError.exit_status
         try:
-            status = _Supervisor(context, cluster, processes, terminal, scratch).run()
+            if request.is_trial:
+                status = run_trial(real, context, lambda step: supervisor(step).run_once(), terminal)
+            else:
+                status = supervisor(context).run()
         except (Interrupted, VerlkitError) as ending:
             status = ending.exit_status
             raise
@@ -78,39 +83,6 @@ def _is_finished(context: LaunchContext, start: Start, terminal: Terminal) -> bo
         f"{last_step}. Raise TOTAL_TRAINING_STEPS to go on, or choose another RUN_DIR to train anew."
     )
     return True
-
-
-@contextmanager
-def _locked(context: LaunchContext, terminal: Terminal) -> Iterator[list[int]]:
-    """Both folders, since several run folders can name one folder of checkpoints. Yields the locks' descriptors."""
-    folders = {folder.resolve(): folder for folder in (context.request.run_dir, context.folder.path)}
-    with ExitStack() as stack:
-        descriptors = []
-        for folder in folders.values():
-            if context.config.evaluates_only and not os.access(folder / LOCK_NAME, os.W_OK):
-                continue  # it makes no file, and may read another user's checkpoints
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context((folder / LOCK_NAME).open("ab"))
-            except OSError as error:
-                raise InputError(f"cannot write to {folder}. Set RUN_DIR to a folder that you can write to.") from error
-            _take_lock(lock.fileno(), folder, terminal)
-            descriptors.append(lock.fileno())
-        yield descriptors
-
-
-def _take_lock(descriptor: int, folder: Path, terminal: Terminal) -> None:
-    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        except OSError as error:
-            if error.errno not in (errno.EAGAIN, errno.EACCES):
-                terminal.say(f"the file system of {folder} has no locks: take care not to launch into it twice")
-                return
-        time.sleep(0.1)
-    raise InputError(f"{folder} is in use by another launch. Wait for it or stop it, or choose another RUN_DIR.")
 
 
 class _Supervisor:
@@ -140,6 +112,12 @@ class _Supervisor:
             self._terminal.say(f"restart {restarts} of {context.request.max_restarts}")
             start = self._start_after(start)
         return 0
+
+    def run_once(self) -> Outcome:
+        outcome = self._attempt(choose_start(self._context.folder))
+        if outcome.status and not outcome.is_refusal:
+            self._explain(outcome, can_restart=False)
+        return outcome
 
     def _start_after(self, earlier: Start) -> Start:
         """A run that began elsewhere goes on from its own checkpoints once it has one."""

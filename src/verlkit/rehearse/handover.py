@@ -15,7 +15,7 @@ from verlkit.rehearse.shrink import KNOB_KEYS
 
 SCRIPT_VARIABLES = "VERLKIT_SCRIPT_VARIABLES"
 # The script has used these already, and they describe its real run.
-_SPENT = {*KNOB_KEYS, "MODEL_PATH", "DATA_ROOT", "TRAIN_FILE", "TEST_FILE", "DRY_RUN"}
+_SPENT = {*KNOB_KEYS, "MODEL_PATH", "DATA_ROOT", "TRAIN_FILE", "TEST_FILE", "DRY_RUN", "TRIAL"}
 _CLUSTER = r"RAY_\w+|MASTER_ADDR|NODE_RANK|NNODES|SLURM_\w+"
 
 

@@ -13,7 +13,7 @@ from verlkit.job.view import Job
 from verlkit.launch.config import TrainerConfig, flatten
 from verlkit.launch.log import Terminal
 from verlkit.launch.preflight import require_inputs, run_check
-from verlkit.launch.progress import COLOUR
+from verlkit.launch.progress import COLOUR, STEP, metrics_in
 from verlkit.launch.request import CpuRun, Request
 from verlkit.launch.supervisor import launch
 from verlkit.rehearse.edits import key_of
@@ -24,8 +24,7 @@ from verlkit.rehearse.train import require_packages
 _IGNORED_RULES = "data-rows,learning-rate,training-memory,rollout-memory,tight-memory"
 # The checkpoints in its folder are the miniature's, which the full-size job could not load.
 _FROM_STEP_0 = ("++trainer.resume_mode=disable", "++trainer.resume_from_path=null")
-_STEP = re.compile(r"(?<![\w/])step:\d+(?= - )")
-_SHOWN_METRIC = re.compile(r" - (critic/rewards/mean|val-core/[^:]*/mean@\d+|timing_s/step):(?:[\w.]+\()?([-+\w.]+)")
+_SHOWN_METRIC = re.compile(r"critic/rewards/mean|val-core/.*/mean@\d+|timing_s/step")
 
 
 def shorten_line(line: str) -> str | None:
@@ -35,9 +34,11 @@ def shorten_line(line: str) -> str | None:
         return text
     if text.startswith("(") and "verlkit: " in text:  # from a worker
         return text[text.index("verlkit: ") :]
-    step = _STEP.search(text)
-    metrics = [f" - {name}:{float(value):.3f}" for name, value in _SHOWN_METRIC.findall(text)] if step else []
-    return f"{step[0]}{''.join(metrics)}\n" if step and metrics else None
+    step = STEP.search(text)
+    if not step:
+        return None
+    shown = [f" - {name}:{value:.3f}" for name, value in metrics_in(text).items() if _SHOWN_METRIC.fullmatch(name)]
+    return f"step:{step[1]}{''.join(shown)}\n"
 
 
 def _require_chosen_inputs(request: Request, job: Job, chosen: list[str]) -> None:

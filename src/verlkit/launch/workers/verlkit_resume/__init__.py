@@ -23,9 +23,10 @@ def _parameter_groups(optimizer: Any) -> list[dict[str, Any]]:
 
 def _torch_optimizers(optimizer: Any) -> list[Any]:
     """Megatron chains one wrapper for the dense weights and one for the experts. A wrapper may be empty."""
-    wrappers = getattr(optimizer, "chained_optimizers", [optimizer])
-    inner = [getattr(wrapper, "optimizer", wrapper) for wrapper in wrappers]
-    return [each for each in inner if each is not None]
+    if hasattr(optimizer, "chained_optimizers"):
+        return [inner for wrapper in optimizer.chained_optimizers for inner in _torch_optimizers(wrapper)]
+    inner = getattr(optimizer, "optimizer", optimizer)
+    return [] if inner is None else [inner]
 
 
 def restore_step_counts(optimizer: Any) -> None:
