@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.launching import CISPO, is_alive, logs, wait_for
+from verlkit.launch.progress import Progress
 
 LEAVES_A_CHILD = 'set -m; sleep 60 & echo $$ $! >"$RUN_DIR/pids.new"; mv "$RUN_DIR"/pids{.new,}; wait'
 DEAD_PEER = "echo 'ray.exceptions.ActorDiedError: The actor died unexpectedly'; exit 1"
@@ -119,6 +120,13 @@ def test_the_first_lost_prompt_is_announced_at_once_with_its_place_and_a_few_do_
     assert result.returncode == 0
     assert result.stdout.count("was lost to KeyError: answer (raised at /work/reward.py:4, in compute_score)") == 1
     assert "lost 32 prompts" in result.stdout
+
+
+def test_a_printed_response_is_no_step_however_long():
+    progress = Progress()
+    progress.read("(RewardLoopWorker pid=9) [response] step:99 - " + "add - " * 200_000)
+    progress.read("(TaskRunnerV1 pid=1) step:1 - val-core/my set/acc/mean@1:np.float64(0.5) - " + "a - " * 20_000)
+    assert (progress.step, progress.scores) == (1, {1: 0.5})
 
 
 def test_the_first_error_of_a_tool_is_announced(node):

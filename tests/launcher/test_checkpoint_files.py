@@ -60,6 +60,22 @@ def test_megatron_with_lora_and_a_critic(tmp_path):
     assert_every_loss_is_seen(folder, re.compile("huggingface|transformer_config"))  # the adapter's shards are loaded
 
 
+@pytest.mark.parametrize("name", ["model.safetensors-0000{}-of-00002.safetensors", "layers-{}.safetensors"])
+def test_megatron_with_weight_files_that_are_named_as_the_base_models_are(tmp_path, name):
+    weights = stand_in_checkpoint.save(tmp_path, 1) / "actor/model/huggingface"
+    (weights / "model.safetensors").unlink()
+    index = {"weight_map": {f"weight{number}": name.format(number) for number in (1, 2)}}
+    files = dict.fromkeys(index["weight_map"].values(), stand_in_checkpoint.safetensors())
+    stand_in_checkpoint.write(weights, files | {"model.safetensors.index.json": json.dumps(index).encode()})
+    assert_every_loss_is_seen(folder_of(tmp_path, "megatron"), re.compile("transformer_config|index"))
+
+
+def test_the_scratch_files_of_a_killed_save_are_verls(tmp_path):
+    scratch = [".tmpo4lnd0", "model.layers.0.mlp.down_proj.weight.safetensors"]
+    stand_in_checkpoint.write(tmp_path / "actor/model/huggingface", dict.fromkeys([*scratch, "int4.safetensors"], b""))
+    assert sorted(file.name for file in removal.verl_files(tmp_path, saves_hugging_face=False)) == scratch
+
+
 def test_fsdp_with_real_torch_files_and_numbered_hugging_face_weights(tmp_path):
     import torch
     from transformers import Qwen2Config, Qwen2ForCausalLM

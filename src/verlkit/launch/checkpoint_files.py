@@ -10,11 +10,12 @@ from typing import Any
 
 DATA_STATE = "data.pt"
 FSDP_CONFIG = "fsdp_config.json"
+WEIGHTS_INDEX = "model.safetensors.index.json"
 MEGATRON_MANIFEST = "ckpt_contents.json"
 FSDP_STRATEGIES = ("fsdp", "fsdp2", "fsdp_turbo", "veomni")  # these share verl's FSDPCheckpointManager
 
 _FSDP_SHARD_NAMES = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
-_NUMBERED_WEIGHTS = re.compile(r"model-\d+-of-(\d+)\.safetensors")
+_NUMBERED_WEIGHTS = re.compile(r"model(?:\.safetensors)?-\d+-of-(\d+)\.safetensors")
 _LARGEST_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 
 
@@ -70,12 +71,20 @@ def _check_safetensors(path: Path) -> None:
         raise NotWhole(path, "is cut short")
 
 
+def indexed_weights(index: Path) -> list[str]:
+    """Megatron-Bridge names the files as the base model does, which may be anything."""
+    files_by_tensor = _read_json(index).get("weight_map")
+    if not isinstance(files_by_tensor, dict) or not files_by_tensor:
+        raise NotWhole(index, "is damaged")
+    return sorted({str(name) for name in files_by_tensor.values()})
+
+
 def _check_hugging_face_weights(folder: Path) -> None:
     _read_json(folder / "config.json")
-    index = folder / "model.safetensors.index.json"
-    numbered = sorted(path.name for path in folder.glob("model-*") if _NUMBERED_WEIGHTS.fullmatch(path.name))
+    index = folder / WEIGHTS_INDEX
+    numbered = sorted(path.name for path in folder.glob("model*") if _NUMBERED_WEIGHTS.fullmatch(path.name))
     if index.exists():
-        names = sorted(set(_read_json(index).get("weight_map", {}).values()))
+        names = indexed_weights(index)
     elif numbered:
         names = numbered
         if len(numbered) < int(numbered[0].removesuffix(".safetensors").rpartition("-")[2]):

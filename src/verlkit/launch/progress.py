@@ -9,8 +9,8 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 _PROCESS = re.compile(r"\((?:\w+ )?pid=[^)]*\) ?")  # how Ray marks a worker's output
 _RANK = re.compile(r"\[rank\d+\]: ?")
-STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - ")
-_METRIC = re.compile(r" - ([^:]+):(?:[\w.]+\()?([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))")
+STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - (?=[^:]{1,300}:[-\w])")  # a printed response may say "step:2 - "
+_METRIC = re.compile(r" - ([^:]{1,300}):(?:[\w.]+\()?([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))")
 _VALIDATION_SCORE = re.compile(r"val-core/.*/mean@\d+")
 _LOST_PROMPT = re.compile(r"Error in _run_prompt(?: for uid=(\S+))?")
 _TOOL_ERROR = re.compile(r"Error executing tool ('.*)")

@@ -7,13 +7,16 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from verlkit.launch.checkpoint_files import DATA_STATE, FSDP_CONFIG
+from verlkit.launch.checkpoint_files import DATA_STATE, FSDP_CONFIG, WEIGHTS_INDEX, NotWhole, indexed_weights
 
 SCORE_FILE = "validation.json"  # the launcher's own
 
 _ROLE = r"(?:actor|critic)"
 _DISTRIBUTED = r"(?:__\d+_\d+\.distcp|\.metadata(?:\.tmp)?|metadata\.json|common\.pt)"
-_HUGGING_FACE_WEIGHTS = r"(?:model(?:-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json)"
+_HUGGING_FACE_WEIGHTS = (
+    r"(?:model(?:(?:\.safetensors)?-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json"
+    r"|\.tmp\w{6}|[\w.]+\.(?:weight|bias)\.safetensors)"  # what safetensors and mbridge leave of a save that was killed
+)
 _HUGGING_FACE_REST = (
     r"(?:(?:generation_|tokenizer_|adapter_|(?:video_)?(?:pre)?processor_)?config\.json|adapter_model\.safetensors"
     r"|(?:tokenizer|vocab|added_tokens|special_tokens_map|chat_template)\.json|merges\.txt|tokenizer\.model"
@@ -68,16 +71,26 @@ def _merged_by_user(checkpoint: Path, saves_hugging_face: bool) -> list[Path]:
     return folders
 
 
+def _indexed_files(checkpoint: Path) -> set[Path]:
+    files: set[Path] = set()
+    for index in checkpoint.glob(f"*/model/huggingface/{WEIGHTS_INDEX}"):
+        with suppress(NotWhole):
+            files.update(index.parent / name for name in indexed_weights(index))
+    return files
+
+
 def verl_files(checkpoint: Path, saves_hugging_face: bool, keep_weights: bool = False) -> list[Path]:
     if checkpoint.is_symlink():
         return []
     users_folders = _merged_by_user(checkpoint, saves_hugging_face)
+    indexed = _indexed_files(checkpoint)
     files = []
     for path in _entries(checkpoint):
         if path.is_symlink() or path.is_dir() or path.parent in users_folders:
             continue
         name = path.relative_to(checkpoint).as_posix()
-        if _TRAINING_STATE.fullmatch(name) or (not keep_weights and _WEIGHTS_AND_DESCRIPTIONS.fullmatch(name)):
+        is_of_weights = path in indexed or _WEIGHTS_AND_DESCRIPTIONS.fullmatch(name)
+        if _TRAINING_STATE.fullmatch(name) or (is_of_weights and not keep_weights):
             files.append(path)
     return files
 
@@ -97,8 +110,9 @@ def reason_to_keep(checkpoint: Path, files: Collection[Path], pinned: Collection
 
 def remove(checkpoint: Path, files: Collection[Path]) -> None:
     """Removes the files, then those of verl's folders that are empty."""
-    # These two go last: should this be cut short, they still tell verl's Hugging Face weights from the user's.
-    for path in sorted(files, key=lambda file: (file.name == DATA_STATE, file.name == FSDP_CONFIG)):
+    # Should this be cut short, these still tell verl's Hugging Face weights from the user's.
+    last = [WEIGHTS_INDEX, FSDP_CONFIG, DATA_STATE]
+    for path in sorted(files, key=lambda file: last.index(file.name) if file.name in last else -1):
         path.unlink()
     for path in _entries(checkpoint):
         if _FOLDERS.fullmatch(path.relative_to(checkpoint).as_posix()):

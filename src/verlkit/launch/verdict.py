@@ -52,16 +52,12 @@ def _step(name: str, outcome: Outcome) -> Line:
 
 def _stages(result: TrialResult) -> Iterator[Line]:
     config, first = result.trial.config, result.outcomes[0]
-    size = (
-        f"{config.get('data.train_batch_size')} prompts, responses of {config.get('data.max_response_length')} tokens"
-    )
-    yield _step(f"start, step 1 ({size})", first)
+    prompts, tokens = config.get("data.train_batch_size"), config.get("data.max_response_length")
+    yield _step(f"start, step 1 ({prompts} prompts, responses of up to {tokens} tokens)", first)
     if result.saved_bytes is not None:
         seconds = first.metrics.get("timing_s/save_checkpoint")
-        yield (
-            OK,
-            f"save: {amount(result.saved_bytes)}, whole" + (f", in {seconds:.0f} s" if seconds is not None else ""),
-        )
+        duration = "" if seconds is None else f", in {seconds:.0f} s"
+        yield OK, f"save: {amount(result.saved_bytes)}, whole{duration}"
         yield _step("resume, step 2", result.outcomes[1])
     elif not first.status:
         yield FAILED, f"save: {result.save_fault or 'verl wrote no checkpoint'}"
@@ -86,9 +82,8 @@ def _agreement(result: TrialResult) -> Iterator[Line]:
         yield NOTE, "the agreement of rollout and trainer was not measured"
         return
     shown = ", then ".join(f"{difference:.2g}" for difference in differences)
-    text = (
-        f"rollout and trainer differ in a token's probability by {shown} on average (usual: under {USUAL_DIFFERENCE})"
-    )
+    text = f"rollout and trainer differ in a token's probability by {shown} on average"
+    text += f" (usual: under {USUAL_DIFFERENCE})"
     if all(difference <= MOST_DIFFERENCE for difference in differences):
         yield OK, text
     else:
