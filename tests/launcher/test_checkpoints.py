@@ -127,6 +127,8 @@ def test_a_named_checkpoint_must_be_whole_and_is_kept_for_the_next_launch(saved)
     assert saved.saved() == ["11", "20.superseded", "9"]
     (saved.checkpoints / "global_step_9" / SHARD).unlink()
     assert f"{SHARD} is missing" in saved.run("", *named).stderr
+    shutil.rmtree(saved.checkpoints / "global_step_9")
+    assert "is not a folder here" in saved.run("", *named).stderr
 
 
 def test_a_run_that_began_elsewhere_restarts_from_its_own_checkpoint(node):

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_trial_with_a_critic_steps_saves_resumes_and_steps(tmp_path):
     critic = ["algorithm.adv_estimator=gae", "critic.model.path=${actor_rollout_ref.model.path}"]
+    critic.append("critic.megatron.tensor_model_parallel_size=2")
     result = run(loopback_only("bash", CISPO, *critic), tmp_path, DEVICE="cpu", TRIAL=1, MINI_BATCH_SIZE=8)
     assert result.returncode == 0, result.stdout + result.stderr
     verdict = result.stdout.partition("the trial on 1 x 2 cpu passed\n")[2]

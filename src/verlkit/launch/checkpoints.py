@@ -181,6 +181,8 @@ def require_usable(folder: CheckpointFolder, start: Start) -> None:
             _refuse_to_forget(folder, start)
         return
     if start.is_chosen:
+        if not start.checkpoint.path.is_dir():
+            raise InputError(f"trainer.resume_from_path is {start.checkpoint.path}, which is not a folder here.")
         source = CheckpointFolder(start.checkpoint.path.parent, config)
         has_data_state = (start.checkpoint.path / files.DATA_STATE).exists()
         fault = source.fault(start.checkpoint, "load" if has_data_state and not config.evaluates_only else "weights")
