@@ -108,6 +108,11 @@ def test_no_override_leads_a_rehearsal_to_real_checkpoints_or_the_network(tmp_pa
     assert f"trainer.default_local_dir={tmp_path}/runs/qwen2.5-0.5b-cispo-cpu/checkpoints" in arguments
 
 
+def test_a_rehearsal_can_evaluate_its_base_model(tmp_path):
+    job = shrunk("qwen2.5-0.5b-cispo", tmp_path, "trainer.val_only=True", "trainer.resume_mode=disable")
+    assert job.config.get("trainer.resume_mode") == "disable"
+
+
 def test_a_small_real_model_is_used_in_a_layout_that_suits_it(tmp_path):
     odd_heads = builtin_config("Qwen2.5-0.5B") | {"num_attention_heads": 7, "num_key_value_heads": 7}
     (tmp_path / "config.json").write_text(json.dumps(odd_heads))

@@ -166,3 +166,16 @@ def test_a_reward_that_keeps_raising_is_announced_and_stops_the_run(tmp_path):
     assert announcement in result.stdout.partition("step:2 - ")[0]
     assert "3 steps in a row each lost" in result.stdout
     assert "reward-function" in result.stderr
+
+
+def test_a_megatron_critic_resumes_with_its_value_head(tmp_path):
+    critic = ["algorithm.adv_estimator=gae", "critic.model.path=${actor_rollout_ref.model.path}"]
+    # With greedy responses, step 2 has the same samples both times.
+    greedy = "actor_rollout_ref.rollout.top_k=1"
+    knobs = {"TOTAL_TRAINING_STEPS": 2, "KEEP_CHECKPOINTS": 2, "PREFLIGHT": 0}
+    train(CISPO, tmp_path, *critic, greedy, **knobs)
+    named = ["trainer.resume_mode=resume_path", f"trainer.resume_from_path={tmp_path}/run/checkpoints/global_step_1"]
+    train(CISPO, tmp_path, *critic, greedy, *named, **knobs)
+    straight, resumed = (metric(log, "critic/values/mean") for log in logs(tmp_path / "run"))
+    assert resumed == {2: pytest.approx(straight[2], abs=1e-3)}
+    assert abs(straight[2] - straight[1]) > 0.01

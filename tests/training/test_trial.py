@@ -8,15 +8,13 @@ from tests.support.network import loopback_only
 pytestmark = pytest.mark.slow
 
 
-def test_a_trial_with_a_critic_steps_saves_resumes_and_steps(tmp_path):
-    critic = ["algorithm.adv_estimator=gae", "critic.model.path=${actor_rollout_ref.model.path}"]
-    critic.append("critic.megatron.tensor_model_parallel_size=2")
-    result = run(loopback_only("bash", CISPO, *critic), tmp_path, DEVICE="cpu", TRIAL=1, MINI_BATCH_SIZE=8)
+def test_a_trial_steps_saves_resumes_and_steps(tmp_path):
+    result = run(loopback_only("bash", CISPO), tmp_path, DEVICE="cpu", TRIAL=1, MINI_BATCH_SIZE=8)
     assert result.returncode == 0, result.stdout + result.stderr
     verdict = result.stdout.partition("the trial on 1 x 2 cpu passed\n")[2]
     for line in ("start, step 1 (8 prompts", "save: ", "resume, step 2", "gradient norm", "rollout and trainer"):
         assert f"ok      {line}" in verdict
     run_dir = tmp_path / "runs/qwen2.5-0.5b-cispo-cpu"
-    assert [list(metric(log, "critic/grad_norm")) for log in logs(run_dir / "trial")] == [[1], [2]]
+    assert [list(metric(log, "actor/grad_norm")) for log in logs(run_dir / "trial")] == [[1], [2]]
     assert [path.name for path in run_dir.iterdir()] == ["trial"]
     assert not list(run_dir.glob("trial/checkpoints/global_step*"))

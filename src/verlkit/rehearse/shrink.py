@@ -49,7 +49,6 @@ _REACHES_OUTSIDE = {
     "skip.rollout_tq.enable": False,
     "trainer.checkpoint_callback_class": None,
     "trainer.default_hdfs_dir": None,
-    "trainer.resume_from_path": None,
     "trainer.rollout_data_dir": None,
     "trainer.validation_data_dir": None,
     "transfer_queue.metrics.enabled": False,
@@ -89,6 +88,17 @@ def _use_materials(edits: Edits, materials: Materials) -> None:
         )
 
 
+def _resume_only_its_own(edits: Edits, run_dir: Path, reason: str) -> None:
+    """The caller may choose where to start, but never a checkpoint of another run."""
+    named = edits.job.config.get("trainer.resume_from_path")
+    checkpoint = visible(edits.job, named)
+    from_newest = {"trainer.resume_mode": "auto", "trainer.resume_from_path": None}
+    if named and not (checkpoint and checkpoint.resolve().is_relative_to(run_dir.resolve())):
+        edits.force(reason, from_newest)
+    else:
+        edits.suggest(reason, from_newest)
+
+
 def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
     edits.switch_off("needs an accelerator", _NEEDS_AN_ACCELERATOR)
     edits.drop(
@@ -105,13 +115,13 @@ def _keep_to_this_machine(edits: Edits, run_dir: Path) -> None:
         reason,
         {
             "trainer.default_local_dir": str(run_dir / "checkpoints"),
-            "trainer.resume_mode": "auto",
             "trainer.logger": ["console", "file"]
             if "trainer.logger" in edits.chosen and "file" in loggers
             else ["console"],
             "transfer_queue.backend.storage_backend": "SimpleStorage",
         },
     )
+    _resume_only_its_own(edits, run_dir, reason)
     processes = {
         "data.dataloader_num_workers": 0,
         "data.filter_overlong_prompts_workers": 1,

@@ -1,6 +1,7 @@
 """Megatron-Bridge needs Transformer Engine, so mbridge maps the weights. It knows only Transformer Engine's names."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -60,11 +61,25 @@ def _map_separate_norms() -> None:
     Bridge._weight_name_mapping_mcore_to_hf = hugging_face_names
 
 
+def _keep_value_head_apart() -> None:
+    """With tied weights, mbridge would save a critic's head under the name of the embeddings, in their place."""
+    export = Bridge.export_weights
+
+    def export_weights(bridge: Any, models: list[Any]) -> Iterator[tuple[str, Any]]:
+        has_value_head = any(map(_value_head, models))
+        for name, weight in export(bridge, models):
+            if not (has_value_head and name.endswith("embed_tokens.weight") and len(weight) <= bridge.mpu.tp_size):
+                yield name, weight
+
+    Bridge.export_weights = export_weights
+
+
 @cache
 def _adapt_classes() -> None:
     llm_bridge.get_gpt_decoder_block_spec = decoder_spec
     _map_separate_experts()
     _map_separate_norms()
+    _keep_value_head_apart()
     if not hasattr(ModelType, "encoder_and_decoder"):  # mbridge compares with it; megatron-core 0.18 dropped it
         ModelType.encoder_and_decoder = object()
 
