@@ -29,8 +29,10 @@ def _parameter_groups(optimizer: Any) -> list[dict[str, Any]]:
 
 
 def _wrappers(optimizer: Any) -> list[Any]:
-    """Megatron chains one wrapper for the dense weights and one for the experts."""
-    return list(getattr(optimizer, "chained_optimizers", [optimizer]))
+    """Megatron chains one wrapper for the dense weights and one for the experts. A chain may hold chains."""
+    if not hasattr(optimizer, "chained_optimizers"):
+        return [optimizer]
+    return [wrapper for link in optimizer.chained_optimizers for wrapper in _wrappers(link)]
 
 
 def _torch_optimizers(optimizer: Any) -> list[Any]:
