@@ -155,11 +155,13 @@ def resume(case, load_with_plugin):
         except NotImplementedError as error:
             return {"error": str(error)}
     loaded = resumed.weights()
+    has_moments = any(wrapper.optimizer.state for wrapper in resumed.optimizer.chained_optimizers)
     unbroken.train(range(SAVED_STEP, LAST_STEP))
     resumed.train([SAVED_STEP])
     updated = resumed.weights()
     resumed.train(range(SAVED_STEP + 1, LAST_STEP))
     return {
+        "has_moments": has_moments,
         "saved_from_base": (saved - base).abs().max().item(),
         "loaded_from_saved": (loaded - saved).abs().max().item(),
         "updated_from_base": (updated - base).abs().max().item(),

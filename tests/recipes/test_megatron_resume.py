@@ -25,7 +25,11 @@ CURED = {
     "fully reshardable": {"plugin": True, "fully_reshardable": True},
     "CPU optimizer": {"plugin": True, "optimizer": CPU_OPTIMIZER},
 }
-UNCURED = {"plain verl": {"plugin": False}, "weights alone": {"plugin": False, "load_contents": ["model"]}}
+UNCURED = {
+    "plain verl": {"plugin": False},
+    "weights alone": {"plugin": False, "load_contents": ["model"]},
+    "CPU optimizer, not loaded": {"plugin": True, "optimizer": CPU_OPTIMIZER, "load_contents": ["model"]},
+}
 
 
 def mindspeed_file():
@@ -65,6 +69,11 @@ def test_plain_verl_cannot_resume(results, loader_file):
     if loader_file and "dp_reshardable" in loader_file.read_text():
         pytest.skip("this MindSpeed knows the format")
     assert results["plain verl"] == {"error": "Unknown sharding_type: dp_reshardable"}
+
+
+def test_an_optimizer_that_is_not_loaded_starts_without_moments(results):
+    assert results["CPU optimizer"]["has_moments"]
+    assert not results["CPU optimizer, not loaded"]["has_moments"]
 
 
 def test_the_first_update_undoes_weights_that_were_loaded_without_the_optimizer(results):

@@ -91,6 +91,7 @@ def _load_with_new_settings(load: Any) -> Any:
         if is_megatron:
             # With the schedule's own override on, this loads its position and nothing else.
             manager.use_checkpoint_opt_param_scheduler = True
+        if is_megatron and manager.should_load_optimizer:
             _accept_verls_formats(optimizer)
             _start_cpu_optimizers(optimizer)
         load(manager, *args, **kwargs)
