@@ -23,7 +23,7 @@ demo: setup
 	"$(BIN)/verlkit" report runs/demo --min-gain 0.3
 
 test: setup
-	"$(BIN)/python" -m pytest -m 'not slow'
+	"$(BIN)/python" -m pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 test-slow: setup
 	"$(BIN)/python" -m pytest -m slow
