@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from verlkit.check.finding import Finding, MendableFault, Report
 from verlkit.check.mend import can_mend
 from verlkit.check.registry import all_rules
 from verlkit.check.rule import JOB_RULES, Fault, Rule, Severity, Skipped, Target
 from verlkit.check.rules.continuations import as_meant
-from verlkit.check.script_rule import FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
+from verlkit.check.script_rule import DEEP_RULES, FAILURE_RULES, SCRIPT_RULES, ScriptRule, Unchecked
 from verlkit.check.suppression import suppressions
 from verlkit.errors import InputError, VerlkitError
 from verlkit.job.capture.launcher import MAX_LAUNCHES, Capture, capture
@@ -23,6 +23,9 @@ from verlkit.job.load import job_from_launch, launch_from_arguments
 from verlkit.job.release.verl import PINNED_VERSION, Verl
 from verlkit.job.secrets import Secrets
 from verlkit.job.view import Job
+
+if TYPE_CHECKING:
+    from verlkit.check.deep.session import Session
 
 TIMELESS_TOPICS = (".layout", ".memory")  # their rules are Megatron's or arithmetic, whatever the release of verl
 SEVERITIES = get_args(Severity)
@@ -35,6 +38,7 @@ class Settings:
     environment: Mapping[str, str]  # the caller's
     ignored: Collection[str] = ()  # rule names
     secrets: Secrets = field(default_factory=Secrets)  # learns from every launcher, for whoever prints the reports
+    deep: "Session | None" = None  # with --deep
 
 
 def check_arguments(arguments: Sequence[str], settings: Settings) -> Report:
@@ -99,6 +103,8 @@ class _Check:
             )
         for rule in JOB_RULES:
             self._run(rule, partial(rule.check, job, self.settings.target), job)
+        for deep_rule in DEEP_RULES if self.settings.deep else ():
+            self._run(deep_rule, partial(deep_rule.check, job, self.settings.target, self.settings.deep), job)
         return job
 
     def failed(self, error: VerlkitError) -> None:
@@ -117,7 +123,7 @@ class _Check:
                     self.report.unchecked_because = result.reason
                 elif isinstance(result, Skipped):
                     self.report.skipped.append(result.reason)
-                elif not (job and _is_about_another_release(result, job)):
+                elif rule in DEEP_RULES or not (job and _is_about_another_release(result, job)):
                     self.report.findings.append(_finding(rule, result, job))
         except Exception as error:  # the other rules' findings still stand, but the launcher is not called fine
             self.report.unchecked_because = f"the rule {rule.name} could not finish: {type(error).__name__}: {error}"
@@ -158,6 +164,7 @@ def _finding(rule: Rule | ScriptRule, fault: Fault, job: Job | None) -> Finding:
     severity, origin, source = fault.severity or rule.severity, fault.origin, None
     if job:
         origin, source = _place(fault, job, severity)
+    if job and rule not in DEEP_RULES:  # a library's own refusal holds whatever the release
         rests_on_defaults = any(key not in job.config.given for key in fault.keys)
         if severity == "error" and job.config.composed.stands_in_for and rests_on_defaults:
             severity = "warning"  # the config that cannot be seen may have other defaults

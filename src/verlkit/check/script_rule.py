@@ -21,6 +21,7 @@ class ScriptRule:
 
 SCRIPT_RULES: list[ScriptRule] = []  # called with the Capture and its Jobs
 FAILURE_RULES: list[ScriptRule] = []  # called with the error that left nothing more to check
+DEEP_RULES: list[ScriptRule] = []  # called with a Job, its Target and the session of `--deep`
 
 Check = TypeVar("Check", bound=Callable[..., Any])
 

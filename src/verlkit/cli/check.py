@@ -1,9 +1,11 @@
 """`verlkit check`."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,9 +20,13 @@ from verlkit.errors import VerlkitError
 from verlkit.files import write_atomically
 from verlkit.job.capture.launcher import may_be_launcher
 from verlkit.job.capture.script import Script
-from verlkit.job.release.verl import find_verl
+from verlkit.job.release.verl import Verl, find_verl
 from verlkit.specs.devices import DEFAULT_DEVICE, find_device
 from verlkit.specs.stacks import DEFAULT_STACK, find_stack
+
+if TYPE_CHECKING:
+    from verlkit.check.deep.session import Session
+    from verlkit.specs.wheels import Wheels
 
 
 class _CommandWithOverrides(click.Command):
@@ -31,6 +37,35 @@ class _CommandWithOverrides(click.Command):
         rest = super().parse_args(ctx, args[:split])
         ctx.params["overrides"] = args[split + 1 :]
         return rest
+
+
+class _ProgressBar:
+    """One bar for each download. It shows only on a terminal."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def advance(self, wheels: "Wheels", share: float) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar is None or self._bar.label != wheels.name:
+            self._bar = click.progressbar(length=100, label=wheels.name, file=sys.stderr)
+        self._bar.update(max(int(100 * share) - self._bar.pos, 0))
+        if share == 1:
+            self._bar.render_finish()
+
+
+def _announce(news: str) -> None:
+    click.echo(f"verlkit: {news}", err=True)
+
+
+def _deep_session(verl: Verl) -> "Session":
+    """Its processes end with the command."""
+    from verlkit.check.deep.session import Session
+    from verlkit.job.release.wheel import Progress
+
+    session = Session(verl, Progress(_announce, _ProgressBar().advance))
+    return click.get_current_context().with_resource(session)
 
 
 @click.command(cls=_CommandWithOverrides)
@@ -45,6 +80,7 @@ class _CommandWithOverrides(click.Command):
 @click.option("--device", help=f"Device name, or memory in GiB. Default: the recipe's, else {DEFAULT_DEVICE}.")
 @click.option("--recipe", metavar="FOLDER", help="Take the device and the stack from the recipe.toml there.")
 @click.option("--preflight", is_flag=True, help="The job will run on this machine: a missing file is an error.")
+@click.option("--deep", is_flag=True, help="Also ask the config code of verl, vLLM and Megatron. Takes under a minute.")
 @click.option("--ignore", multiple=True, envvar="VERLKIT_IGNORE", metavar="RULE", help="Leave out a rule's findings.")
 @click.option("--only-launchers", is_flag=True, help="Pass over scripts that name no verl trainer, as a hook must.")
 @click.option("--format", "format_name", type=click.Choice(list(FORMATS)), default="text", show_default=True)
@@ -59,6 +95,7 @@ def command(
     device: str | None,
     recipe: str | None,
     preflight: bool,
+    deep: bool,
     ignore: Sequence[str],
     only_launchers: bool,
     format_name: str,
@@ -92,10 +129,12 @@ def command(
     named = find_recipe(recipe) if recipe else None
     settings = Settings(
         target=target(named),
-        verl=find_verl(verl, lambda news: click.echo(f"verlkit: {news}", err=True)),
+        verl=find_verl(verl, _announce),
         environment={**os.environ, **dict(variable.split("=", 1) for variable in variables)},
         ignored=ignored,
     )
+    if deep:
+        settings = replace(settings, deep=_deep_session(settings.verl))
     reports = [] if scripts else [check_arguments(overrides, settings)]
     diffs = []
     for path in scripts:

@@ -78,11 +78,21 @@ def find_verl(wanted: str | None = None, announce: Callable[[str], None] = lambd
     for location in (spec and spec.submodule_search_locations) or ():
         if (installed := _verl_at(Path(location))) and version in (None, installed.version):
             return installed
-    from verlkit.job.release.wheel import fetched_package
+    return _fetched_verl(version or PINNED_VERSION, announce)
 
-    if verl := _verl_at(fetched_package(version or PINNED_VERSION, announce)):
+
+def _fetched_verl(version: str, announce: Callable[[str], None]) -> Verl:
+    from verlkit.job.release.wheel import Progress, unpacked
+    from verlkit.specs.wheels import Wheels
+
+    wheels = Wheels(f"verl {version}", (f"verl=={version}",), megabytes=2)
+    try:
+        folder = unpacked(wheels, Progress(announce))
+    except VerlkitError as error:
+        raise VerlkitError(f"{error}. Install verl, or name a checkout with --verl PATH") from error
+    if verl := _verl_at(folder):
         return verl
-    raise VerlkitError(f"the wheel of verl {version or PINNED_VERSION} has no trainer/config")
+    raise VerlkitError(f"the wheel of verl {version} has no trainer/config")
 
 
 @cache

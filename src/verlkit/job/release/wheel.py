@@ -1,48 +1,121 @@
-"""Fetching one verl wheel, without its dependencies, into the cache."""
+"""Wheels that cannot be installed beside verlkit: fetched once, without dependencies, and unpacked into the cache."""
 
+import fcntl
+import os
 import subprocess
 import sys
+import time
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from verlkit.errors import VerlkitError
 from verlkit.files import cache_dir
+from verlkit.specs.wheels import Wheels
 
-FETCH_SECONDS = 120
-
-
-def fetched_package(version: str, announce: Callable[[str], None]) -> Path:
-    """The `verl` folder of that release. pip fetches it, so the user's mirror and proxy settings hold."""
-    folder = cache_dir() / f"verl-{version}"
-    if not folder.is_dir():
-        announce(f"fetching the verl {version} wheel, without its dependencies, into {folder} (once)")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            unpacked = Path(scratch, "unpacked")
-            with zipfile.ZipFile(_download(version, Path(scratch))) as wheel:
-                wheel.extractall(unpacked)
-            with suppress(OSError):  # another verlkit got there first
-                unpacked.rename(folder)
-    return folder / "verl"
+STALL_SECONDS = 120
+POLL_SECONDS = 0.2
+COMPILED = (".so", ".o", ".a", ".cubin")
 
 
-def _download(version: str, folder: Path) -> Path:
-    options = ["--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--no-input", "--retries=1"]
-    command = [sys.executable, _pip(), "download", *options, f"--dest={folder}", f"verl=={version}"]
+@dataclass(frozen=True)
+class Progress:
+    """Whom a fetch tells of itself. Nothing is called for wheels that are in the cache."""
+
+    announce: Callable[[str], None] = lambda news: None
+    advance: Callable[[Wheels, float], None] = lambda wheels, share: None  # the share is 1 at the end, and only then
+
+
+def unpacked(wheels: Wheels, progress: Progress) -> Path:
+    """The folder to put on `sys.path`. It appears whole or not at all.
+
+    pip does the fetching, so the user's mirror and proxy settings hold.
+    """
+    folder = cache_dir() / wheels.folder_name
+    if folder.is_dir():
+        return folder
     try:
-        reason = subprocess.run(command, capture_output=True, text=True, timeout=FETCH_SECONDS).stderr
-    except subprocess.TimeoutExpired:
-        reason = f"no answer in {FETCH_SECONDS} s"
-    for wheel in folder.glob("verl-*.whl"):
-        return wheel
-    errors = [line for line in reason.splitlines() if line.startswith("ERROR")] or reason.splitlines()
-    raise VerlkitError(
-        f"cannot fetch verl {version}: {' '.join(errors[-1:])}. Install verl, or name a checkout with --verl PATH"
-    )
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+            # The lock only saves a second download, so a file system without locks does no harm.
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.is_dir():
+                progress.announce(f"fetching {wheels.title}, without dependencies, into {folder} (once)")
+                _fetch(wheels, folder, progress)
+    except (OSError, zipfile.BadZipFile) as error:
+        raise VerlkitError(f"cannot fetch {wheels.name} into {folder.parent}: {error}") from error
+    return folder
+
+
+def _fetch(wheels: Wheels, folder: Path, progress: Progress) -> None:
+    with TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        downloads = Path(scratch, "downloads")
+        content = Path(scratch, "content")
+        _download(wheels, downloads, progress)
+        for path in downloads.glob("*.whl"):
+            with zipfile.ZipFile(path) as wheel:
+                names = wheel.namelist()
+                if wheels.only_source:
+                    names = [name for name in names if not name.endswith(COMPILED)]
+                wheel.extractall(content, names)
+        try:
+            content.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # else another verlkit got there first
+                raise
+    progress.advance(wheels, 1)
+
+
+def _download(wheels: Wheels, folder: Path, progress: Progress) -> None:
+    command = [sys.executable, _pip(), "download", f"--dest={folder}", *wheels.requirements]
+    command += ["--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--no-input", "--retries=1"]
+    command += ["--no-cache-dir", "--disable-pip-version-check"]
+    if wheels.python:
+        command.append(f"--python-version={wheels.python}")
+    command += [f"--platform={platform}" for platform in wheels.platforms]
+
+    # pip downloads into its temporary folder, whose size then shows how far it is.
+    folder.mkdir()
+    environment = {**os.environ, "TMPDIR": str(folder)}
+    log = folder.with_name("pip.log")
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, env=environment) as pip:
+        try:
+            _follow(pip, wheels, folder, progress)
+        finally:
+            pip.kill()
+    if pip.returncode:
+        lines = log.read_text(errors="replace").splitlines()
+        errors = [line for line in lines if line.startswith("ERROR")] or lines
+        raise VerlkitError(f"cannot fetch {wheels.name}: {' '.join(errors[-1:])}")
+
+
+def _follow(pip: subprocess.Popen[bytes], wheels: Wheels, folder: Path, progress: Progress) -> None:
+    """Wait for pip. A slow line may take as long as it needs, but a silent one may not."""
+    last_size = 0
+    last_change = time.monotonic()
+    while pip.poll() is None:
+        time.sleep(POLL_SECONDS)
+        size = _bytes_in(folder)
+        if size != last_size:
+            last_size = size
+            last_change = time.monotonic()
+            progress.advance(wheels, min(size / (wheels.megabytes * 1e6), 0.99))
+        elif time.monotonic() - last_change > STALL_SECONDS:
+            raise VerlkitError(f"cannot fetch {wheels.name}: no answer in {STALL_SECONDS} s")
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # pip moves its files meanwhile
+                total += Path(parent, name).stat().st_size
+    return total
 
 
 def _pip() -> str:
@@ -53,4 +126,4 @@ def _pip() -> str:
         for folder in (Path(spec.origin).with_name("_bundled"), Path("/usr/share/python-wheels")):
             for wheel in folder.glob("pip-*.whl"):
                 return str(wheel / "pip")
-    raise VerlkitError("fetching verl needs pip. Install pip or verl, or name a checkout with --verl PATH")
+    raise VerlkitError("fetching a wheel needs pip, which this Python lacks")

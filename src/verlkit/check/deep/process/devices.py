@@ -1,0 +1,89 @@
+"""What vLLM's platform code asks of a device, answered on a machine that has none."""
+
+import os
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from verlkit.check.deep.messages import Setup
+from verlkit.check.deep.process.stand_ins import StandIn, stand_in_for
+from verlkit.specs.devices import find_device
+
+NPU_MODULES = ("torch_npu", "acl", "torchair", "vllm_ascend.vllm_ascend_C")
+CUDA_MODULES = ("vllm._C", "vllm._C_stable_libtorch", "vllm._moe_C", "vllm._moe_C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C")
+# CUDA's compute capability, by how a device's name starts. Any other device counts as an H100.
+CAPABILITIES = {"A100": (8, 0), "RTX4090": (8, 9), "L": (8, 9), "B200": (10, 0)}
+H100_CAPABILITY = (9, 0)
+
+
+def stand_in_for_device(setup: Setup) -> None:
+    # These come before the stand-ins, so that each sees a plain CPU.
+    import accelerate  # noqa: F401
+    import transformers  # noqa: F401
+
+    if setup.device_kind == "cuda":
+        _stand_in_for_gpu()  # verl imports vLLM, which then chooses its platform for good
+
+    import verl.workers.config
+    import verl.workers.rollout.replica  # noqa: F401
+
+    stand_in_for(setup.stand_ins)
+    if setup.device_kind == "npu":
+        _stand_in_for_npu()
+    choose_device(setup.device_kind, "", 8)
+
+
+def choose_device(kind: str, name: str, count: int) -> None:
+    if kind == "npu":
+        _choose_npu(name, count)
+    else:
+        _choose_gpu(name, count)
+
+
+def _stand_in_for_npu() -> None:
+    stand_in_for(NPU_MODULES)
+    torch.utils.rename_privateuse1_backend("npu")
+    torch.npu = StandIn("torch.npu")
+    torch.npu.is_available = lambda: False
+    torch.distributed.is_hccl_available = lambda: True
+    torch.version.cann = None
+
+    import vllm_ascend
+
+    # The build of vllm-ascend names its chip in this module.
+    vllm_ascend._build_info = sys.modules["vllm_ascend._build_info"] = ModuleType("vllm_ascend._build_info")
+
+
+def _choose_npu(name: str, count: int) -> None:
+    chip = "A3" if name == "A3" else "A2"
+    vars(sys.modules["vllm_ascend._build_info"])["__device_type__"] = chip
+    torch.npu.device_count = lambda: count
+    torch.npu.get_device_name = lambda *_: "Ascend910_9392" if chip == "A3" else "Ascend910B3"
+    if "vllm_ascend.utils" in sys.modules:
+        vars(sys.modules["vllm_ascend.utils"])["_ascend_device_type"] = None  # its memory of the chip
+
+
+def _stand_in_for_gpu() -> None:
+    stand_in_for(CUDA_MODULES)
+    os.environ["VLLM_PLUGINS"] = ""  # this machine may have another device's
+
+    import vllm.platforms
+
+    vllm.platforms.resolve_current_platform_cls_qualname = lambda: "vllm.platforms.cuda.NonNvmlCudaPlatform"
+    vllm.platforms._current_platform = None  # `import vllm` has already looked, and found none
+
+
+def _choose_gpu(name: str, count: int) -> None:
+    from vllm.platforms.cuda import NonNvmlCudaPlatform
+
+    known = [capability for start, capability in CAPABILITIES.items() if name.startswith(start)]
+    major, minor = known[0] if known else H100_CAPABILITY
+    memory = int(find_device(name or "H100").memory_gib * 2**30)
+    properties: Any = SimpleNamespace(name=name, major=major, minor=minor, total_memory=memory)
+    torch.cuda.get_device_properties = lambda *_: properties
+    torch.cuda.get_device_capability = lambda *_: (major, minor)
+    torch.cuda.get_device_name = lambda *_: name
+    NonNvmlCudaPlatform.device_count = classmethod(lambda _: count)
+    NonNvmlCudaPlatform.get_device_capability.cache_clear()

@@ -1,0 +1,72 @@
+"""A Job as a question for the libraries: its config and its models' `config.json`, and nothing that would run code."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from verlkit.check.deep.messages import Question
+from verlkit.check.deep.session import LIBRARY_VARIABLES, QUIET_AND_OFFLINE
+from verlkit.check.rule import Target
+from verlkit.errors import VerlkitError
+from verlkit.job import keys
+from verlkit.job.launch import MAIN_PPO
+from verlkit.job.view import Job
+from verlkit.specs.model_configs import find_config
+
+# What the libraries' config code reads.
+READ = (
+    "actor_rollout_ref.",
+    "critic.",
+    "algorithm.",
+    keys.NODES,
+    keys.DEVICES_PER_NODE,
+    keys.PROMPTS,
+    *keys.LENGTHS,
+)
+# Variables that name files, addresses or modules of the cluster, where the others choose behaviour.
+OF_THE_CLUSTER = ("_PATH", "_ROOT", "_DIR", "_FILE", "_FOLDER", "_PLUGINS", "_MODULES", "_MODELSCOPE", "_PLATFORM")
+
+
+class CannotAskError(VerlkitError):
+    """The libraries' answer would not be about this launch."""
+
+
+def question_for(job: Job, target: Target) -> Question:
+    if job.launch.module != MAIN_PPO:
+        raise CannotAskError(f"it knows how {MAIN_PPO} uses its config, but not how {job.launch.module} does")
+    models = {role.model_section: _model_config(job, role.model_section) for role in job.roles}
+    unknown = [key for key in job.config.given if key in job.config.unknown and key.startswith(READ)]
+    if unknown:
+        raise CannotAskError(f"the value of {unknown[0]} is not known")
+    for section in ("actor_rollout_ref", "critic"):
+        for name in _class_names(job.config.get(section)):
+            if not (name.startswith("verl.") and name.endswith("Config")):
+                raise CannotAskError(f"{name} is not one of verl's config classes, and no other code is run")
+    variables = {
+        name: value
+        for name, value in job.worker_variables.items()
+        if name.startswith(LIBRARY_VARIABLES) and not name.endswith(OF_THE_CLUSTER) and name not in QUIET_AND_OFFLINE
+    }
+    roles = [role.name for role in job.roles]
+    return Question(dict(job.config.tree), models, roles, variables, target.device.name)
+
+
+def _model_config(job: Job, section: str) -> dict[str, Any]:
+    key = f"{section}.hf_config_path" if job.config.get(f"{section}.hf_config_path") else f"{section}.path"
+    if key in job.config.unknown:
+        raise CannotAskError(f"the value of {key} is not known")
+    path = str(job.config.get(key, ""))
+    config = find_config(path, job.launch.directory)
+    if config is None:
+        raise CannotAskError(f"{key}={path} has no config.json on this machine, and names no built-in model")
+    return config
+
+
+def _class_names(node: Any) -> Iterator[str]:
+    """Hydra imports and calls whatever a `_target_` names."""
+    if isinstance(node, Mapping):
+        if node.get("_target_"):
+            yield str(node["_target_"])
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _class_names(child)
