@@ -7,8 +7,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.timing import measure, show
-from verlkit.catalogue import find_recipe, recipes_root
+from benchmarks.timing import Timing, measure, show
+from verlkit.catalogue import all_recipes, find_recipe, recipes_root
 from verlkit.job.load import launch_from_script
 
 MANY = 50
@@ -38,6 +38,16 @@ def main() -> None:
             many = measure([*CHECK, *paths], before=lambda paths=paths, text=text: edit(paths, text))
             each = replace(many, seconds=many.seconds / MANY)
             show(f"check, each of {MANY} {name}s", each, "--cfg job", hydra, "30x, under 150 MiB")
+    deep(hydra)
+
+
+def deep(hydra: Timing) -> None:
+    """Warm: the first run fetches and compiles the wheels."""
+    recipe = find_recipe("qwen3-235b-grpo-64card").launcher
+    every_recipe = [recipe.launcher for recipe in all_recipes()]
+    measure([*CHECK, "--deep", *every_recipe], runs=1)
+    show("check --deep, a Megatron recipe", measure([*CHECK, "--deep", recipe]), "--cfg job", hydra, "under 60 s")
+    show("check --deep, every recipe", measure([*CHECK, "--deep", *every_recipe]), "--cfg job", hydra, "under 60 s")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def vllm(root: Path) -> dict[str, set[str]]:
     loaders = (root / "vllm/model_executor/model_loader/__init__.py").read_text()
     return {
         "flags": {flag.replace("-", "_") for flag in flags} | class_fields([frontend], r"\w*FrontendArgs"),
+        "compilation": class_fields([root / "vllm/config/compilation.py"], "CompilationConfig"),
         "load_formats": set(re.findall(r'^    "(\w+)": \w+Loader,$', loaders, re.MULTILINE)),
     }
 

@@ -80,6 +80,8 @@ CASES = [
     (f"{FSDP} SP=2 model.use_remove_padding=False", "ulysses"),
     (f"{FSDP} actor.fsdp_config.fsdp_size=3", "fsdp-size"),
     (f"{FSDP} actor.fsdp_config.fsdp_size=32", ""),
+    (f"{MEGATRON} OTC.recompute_granularity=selective OTC.recompute_modules=[moe_act]", "recompute"),
+    (f"{MOE} OTC.recompute_granularity=selective OTC.recompute_modules=[moe_act]", ""),
     # Batches
     (f"{FSDP} {STATIC} MICRO=5 rollout.n=5", ""),
     (f"{FSDP} {STATIC} MICRO=8 MINI=4", "micro-batch-size"),
@@ -134,6 +136,21 @@ CASES = [
     (f"{FSDP} +VLLM.swap_space=0", "vllm-flag"),
     (f"{MOE} +VLLM.enable_expert_parallel=True", "vllm-layout-flag:warning"),
     (f"{FSDP} +VLLM.compilation_config='{{level:0}}'", "vllm-flag"),
+    (f"{FSDP} +VLLM.compilation_config.level=3", "vllm-compilation-key"),
+    (f"{FSDP} +VLLM.compilation_config='{{\"level\":3}}'", "vllm-compilation-key"),
+    (f"{FSDP} +VLLM.compilation_config.mode=3", ""),
+    (f"{FSDP} +VLLM.compilation_config.cudagraph_capture_sizes=[]", "graph-sizes"),
+    (
+        f"{FSDP} rollout.cudagraph_capture_sizes=[8,16] +VLLM.compilation_config.max_cudagraph_capture_size=64",
+        "graph-sizes",
+    ),
+    (f"{FSDP} rollout.cudagraph_capture_sizes=[8,16] +VLLM.compilation_config.max_cudagraph_capture_size=16", ""),
+    (f"{FSDP} rollout.enable_chunked_prefill=False +VLLM.max_model_len=4096", "batched-tokens"),
+    (f"{LINEAR} rollout.enable_chunked_prefill=False rollout.max_model_len=4096", "prefix-caching"),
+    (
+        f"{LINEAR} rollout.enable_chunked_prefill=False rollout.max_model_len=4096 rollout.enable_prefix_caching=False",
+        "",
+    ),
     # Names
     (f"{FSDP} rollout.agent.default_agent_loop=tool_agent rollout.multi_turn.format=qwen", "registered-name"),
     (f"{FSDP} actor.fsdp_config.model_dtype=bfloat", "allowed-values"),
@@ -243,6 +260,13 @@ CASES = [
     (f"{MOE} +VLLM.additional_config.enable_flashcomm1=True", "npu-flashcomm"),
     (f"{MOE} +ENV.VLLM_ASCEND_ENABLE_FLASHCOMM1='1' REP=2", ""),
     (f"{FSDP} +ENV.VLLM_ASCEND_ENABLE_PREFETCH_MLP='1'", "dead-variable:warning"),
+    (
+        f"{FSDP} +VLLM.additional_config.enable_flashcomm1=True RTP=8 rollout.cudagraph_capture_sizes=[2,4]",
+        "npu-flashcomm",
+    ),
+    (f"{FSDP} +VLLM.additional_config.enable_flashcomm1=True RTP=8 rollout.max_num_seqs=6", "npu-flashcomm"),
+    (f"{FSDP} +VLLM.additional_config.enable_flashcomm1=True RTP=8 rollout.max_num_seqs=8", ""),
+    (f"{FSDP} +ENV.ASCEND_LAUNCH_BLOCKING='1' +VLLM.compilation_config.mode=0", ""),
 ]
 
 OFFLOAD = "actor.megatron.param_offload=True actor.megatron.optimizer_offload=True"

@@ -9,8 +9,8 @@ from verlkit.job.release.verl import find_verl
 from verlkit.specs.devices import find_device
 from verlkit.specs.stacks import DEFAULT_STACK, find_stack
 
-TOPICS = """algorithm ascend batches choices cluster layout megatron_features megatron_keys no_effect optimizer paths
-    resume rollout vllm_flags"""
+TOPICS = """algorithm ascend batches choices cluster graphs layout megatron_features megatron_keys no_effect
+    optimizer paths resume rollout vllm_flags"""
 MODULES = [import_module(f"verlkit.check.rules.{topic}").__name__ for topic in TOPICS.split()]
 RULES = [rule for rule in JOB_RULES if rule.check.__module__ in MODULES]
 ABBREVIATIONS = {

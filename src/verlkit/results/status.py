@@ -8,6 +8,7 @@ from typing import Literal
 from verlkit.catalogue import Recipe, all_recipes
 from verlkit.errors import VerlkitError
 
+# "checked" needs no record: tests/deep/test_libraries.py holds every recipe to `check --deep`.
 Status = Literal["checked", "rehearsed", "measured"]
 
 RECORD_FORMAT = 1

@@ -65,6 +65,8 @@ def results_page(page: Path) -> str:
         "# Results",
         "`make results` writes this page from the logs in `recipes/*/logs` and from [reported.toml](reported.toml). "
         "[The manual](../docs/results.md) defines the figures and says how to add a run.",
+        "Every recipe is at least *checked*: it passes [`verlkit check --deep`](../docs/check.md#asking-the-libraries) "
+        "on its stack, which `make test-slow` tests.",
         "## Measured on accelerators",
         _evidence_table(measured, page) if measured else "No run on an accelerator is published yet.",
         *_plots(measured, page),

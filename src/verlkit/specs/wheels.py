@@ -58,7 +58,8 @@ def libraries_of(stack: Stack, part: str) -> Libraries | None:
     names = tuple(entry["distributions"])
     if "missing" in entry:
         return Libraries(names, not_examined=entry["missing"])
-    wheels = [_source_of(name, stack) for name in names]
+    versions = entry.get("versions", {})
+    wheels = [_source_of(name, versions.get(name) or str(stack.version(name))) for name in names]
     imports = _data()["imports"][entry["imports"]]
     if "requirements" in imports:
         requirements = tuple(imports["requirements"].split())
@@ -66,9 +67,8 @@ def libraries_of(stack: Stack, part: str) -> Libraries | None:
     return Libraries(names, tuple(wheels), tuple(imports["stand_ins"].split()), entry.get("not_examined"))
 
 
-def _source_of(distribution: str, stack: Stack) -> Wheels:
+def _source_of(distribution: str, version: str) -> Wheels:
     source = _data()["source"]
-    version = stack.version(distribution)
     return Wheels(
         f"{distribution} {version}",
         (f"{distribution}=={version}",),

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from verlkit.check.deep.messages import Answer, Part
-from verlkit.check.deep.question import CannotAskError, question_for
+from verlkit.check.deep.messages import Answer, Part, Question
+from verlkit.check.deep.question import CannotAskError, control_for, question_for
 from verlkit.check.deep.session import Session
 from verlkit.check.faults import settings
 from verlkit.check.rule import Fault, Skipped, Target
@@ -41,7 +41,8 @@ OTHER_NAMES = {
     "expert_model_parallel_size": ("expert_parallel", "expert_tensor_model_pipeline_parallel"),
     "expert_parallel_size": ("enable_expert_parallel",),
     "virtual_pipeline_model_parallel_size": ("vp_size", "virtual_pipeline"),
-    "cudagraph_capture_sizes": ("sp_aclgraph_sizes",),
+    "attention_backend": ("AttnBackend",),
+    "cudagraph_mode": ("CUDAGraphMode",),
 }
 
 
@@ -51,12 +52,12 @@ def examine(job: Job, target: Target, session: Session) -> Iterator[Fault | Skip
     except CannotAskError as error:
         yield Unchecked(f"--deep examined nothing: {error}")
         return
-    parts, gaps = parts_for(job, target, session)
+    parts, gaps = _parts_for(job, target, session)
     for gap in gaps:
         yield Skipped(f"--deep does not examine {gap}")
     refusals = set()
     failures = []
-    for answer in session.ask(target.stack, parts, question):
+    for answer in _controlled_answers(job, target, session, parts, question):
         if answer.left_out:
             yield Skipped(f"--deep leaves {', '.join(answer.left_out)} to MindSpeed")
         if answer.verdict == "failed":
@@ -69,7 +70,24 @@ def examine(job: Job, target: Target, session: Session) -> Iterator[Fault | Skip
         yield from map(Skipped, failures[1:])
 
 
-def parts_for(job: Job, target: Target, session: Session) -> tuple[list[Part], list[str]]:
+def _controlled_answers(
+    job: Job, target: Target, session: Session, parts: list[Part], question: Question
+) -> Iterator[Answer]:
+    """A refusal that the plainest launch also gets counts as a failure: a stand-in may have caused it."""
+    answers = session.ask(target.stack, parts, question)
+    always_refused = set()
+    if any(answer.verdict == "refused" for answer in answers):
+        controls = session.ask(target.stack, parts, control_for(job, question))
+        always_refused = {(control.place, control.message) for control in controls if control.verdict == "refused"}
+    for answer in answers:
+        if answer.verdict == "refused" and (answer.place, answer.message) in always_refused:
+            reason = f"here {answer.library} refuses this model even with verl's defaults: {answer.message}"
+            yield Answer(answer.step, "failed", reason)
+        else:
+            yield answer
+
+
+def _parts_for(job: Job, target: Target, session: Session) -> tuple[list[Part], list[str]]:
     """The parts to ask, and what this stack cannot examine on this machine."""
     wanted: list[Part] = []
     gaps = []

@@ -9,7 +9,8 @@ from verlkit.check.rule import Target
 from verlkit.errors import VerlkitError
 from verlkit.job import keys
 from verlkit.job.launch import MAIN_PPO
-from verlkit.job.view import Job
+from verlkit.job.load import job_from_arguments
+from verlkit.job.view import ACTOR, MODEL, Job, MegatronLayout
 from verlkit.specs.model_configs import find_config
 
 # What the libraries' config code reads.
@@ -24,6 +25,7 @@ READ = (
 )
 # Variables that name files, addresses or modules of the cluster, where the others choose behaviour.
 OF_THE_CLUSTER = ("_PATH", "_ROOT", "_DIR", "_FILE", "_FOLDER", "_PLUGINS", "_MODULES", "_MODELSCOPE", "_PLATFORM")
+PLAINEST = (f"{keys.ENGINE}=vllm", f"{keys.ROLLOUT_KEYS['tp']}=1", f"{ACTOR}.use_dynamic_bsz=True")
 
 
 class CannotAskError(VerlkitError):
@@ -48,6 +50,15 @@ def question_for(job: Job, target: Target) -> Question:
     }
     roles = [role.name for role in job.roles]
     return Question(dict(job.config.tree), models, roles, variables, target.device.name)
+
+
+def control_for(job: Job, question: Question) -> Question:
+    """The plainest launch of the same model. What the libraries refuse in it, they do not refuse for a setting."""
+    arguments = list(PLAINEST)
+    if isinstance(job.actor.layout, MegatronLayout):
+        arguments.append("model_engine=megatron")
+    plain = job_from_arguments(arguments, {}, verl=job.config.composed.verl)
+    return Question(dict(plain.config.tree), {MODEL: question.models[MODEL]}, ["actor"], {}, question.device)
 
 
 def _model_config(job: Job, section: str) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from verlkit.specs.stacks import Stack
 from verlkit.specs.wheels import libraries_of
 
 ANSWER_SECONDS = 600  # the first answer includes the start-up, which compiles the wheels
+PIPE_BYTES = 2**20  # holds a whole question, so that sending one does not wait for the start-up
 # What verl's config code imports, and the base install of verlkit does not bring.
 NEEDED = ("torch", "transformers", "ray", "tensordict")
 DEVICE_PLUGINS = {"torch-npu": "npu", "torch-gcu": "gcu"}
@@ -129,6 +130,7 @@ class _Process:
                 cwd=scratch,
                 env=_environment(setup, scratch),
                 process_group=0,
+                pipesize=PIPE_BYTES,
             )
         self.send(asdict(setup))
 
@@ -164,7 +166,9 @@ def _environment(setup: Setup, scratch: Path) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(LIBRARY_VARIABLES)}
     environment |= QUIET_AND_OFFLINE
     environment["TMPDIR"] = str(scratch)
-    environment["VLLM_CACHE_ROOT"] = str(cache_dir().resolve() / "derived" / "vllm")  # what vLLM learns of a model class
+    environment["VLLM_CACHE_ROOT"] = str(
+        cache_dir().resolve() / "derived" / "vllm"
+    )  # what vLLM learns of a model class
     # The process starts in another folder, and verlkit may run from a clone.
     paths = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     own_folder = Path(verlkit.__file__).parents[1]

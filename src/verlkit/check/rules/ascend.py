@@ -1,12 +1,14 @@
 """Variables and settings that torch_npu and vLLM-Ascend refuse or ignore."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from verlkit.check.faults import fault, nearest_name, variable_fault
+from verlkit.check.faults import fault, nearest_name, shown, variable_fault
 from verlkit.check.rule import Fault, Severity, Target, rule
+from verlkit.check.rules.graphs import OWN_SIZES, ascend_sizes, captures_graphs, graph_switches, listed_sizes
 from verlkit.check.rules.vllm_flags import json_flag
 from verlkit.job.keys import ROLLOUT_KEYS, VLLM_FLAGS, rollout_key
-from verlkit.job.view import RAY_VARIABLES, ROLLOUT, FsdpLayout, Job
+from verlkit.job.view import MODEL, RAY_VARIABLES, ROLLOUT, FsdpLayout, Job
 from verlkit.specs.options import accepted
 
 ALLOCATOR = "PYTORCH_NPU_ALLOC_CONF"
@@ -59,16 +61,20 @@ def npu_graph_capture(job: Job, target: Target) -> Iterator[Fault]:
     Right: `TASK_QUEUE_ENABLE=2` with `VLLM_ASCEND_TASK_QUEUE_ENABLE=1`, which verl gives to the rollout servers alone.
     """
     eager, variables = rollout_key(job.config, "enforce_eager"), job.worker_variables
-    no_graphs = str(json_flag(job, "compilation_config").get("cudagraph_mode", "FULL")).upper() in ("NONE", "0")
-    if not _runs_vllm_ascend(job, target) or job.config.get(eager) or no_graphs:
+    if not _runs_vllm_ascend(job, target) or not captures_graphs(job, target):
         return
+
+    def blocks_capture(variable: str, message: str, fix: str) -> Fault:
+        found = variable_fault(job, variable, message, fix, eager)
+        return replace(found, keys=(*found.keys, *graph_switches(job)))
+
     queue = ROLLOUT_TASK_QUEUE if variables.get(ROLLOUT_TASK_QUEUE) else "TASK_QUEUE_ENABLE"
     if variables.get(queue) == "2" and f"{RAY_VARIABLES}.{ROLLOUT_TASK_QUEUE}" not in job.config.unknown:
         fix = f"Set {ROLLOUT_TASK_QUEUE}=1 for the rollout servers, or {eager}=True."
-        yield variable_fault(job, queue, "makes torch_npu refuse to capture the rollout's graphs", fix, eager)
+        yield blocks_capture(queue, "makes torch_npu refuse to capture the rollout's graphs", fix)
     if variables.get(name := "ASCEND_LAUNCH_BLOCKING") == "1":
         message = "makes vLLM-Ascend refuse to capture graphs"
-        yield variable_fault(job, name, message, f"Unset it, or set {eager}=True.", eager)
+        yield blocks_capture(name, message, f"Unset it, or set {eager}=True.")
 
 
 @rule("npu-weight-format")
@@ -89,7 +95,13 @@ def npu_weight_format(job: Job, target: Target) -> Iterator[Fault]:
 
 @rule("npu-flashcomm")
 def npu_flashcomm(job: Job, target: Target) -> Iterator[Fault]:
-    """FlashComm1 is on with a rollout TP of 1, or for an MoE model without rollout EP. vLLM-Ascend asserts both."""
+    """FlashComm1 lacks something that vLLM-Ascend asserts.
+
+    It needs a rollout TP above 1, rollout EP for an MoE model, and a graph size that is a multiple of TP. Unless they
+    are listed, the sizes go up to `max_num_seqs`.
+
+    Wrong: TP 16 with `cudagraph_capture_sizes=[4,8]`. Right: `[16,32]`.
+    """
     name, rollout, model = "VLLM_ASCEND_ENABLE_FLASHCOMM1", job.rollout, job.actor.model
     in_config = json_flag(job, "additional_config").get("enable_flashcomm1")
     if not _runs_vllm_ascend(job, target) or not (_is_on(job, name) if in_config is None else in_config):
@@ -103,12 +115,27 @@ def npu_flashcomm(job: Job, target: Target) -> Iterator[Fault]:
             rollout.replica_size,
         )
     else:
+        yield from _no_graph_for_flashcomm(job, target)
         return
     fix = f"Turn it off, or set {key}={size}."
     if in_config:
         yield fault(job, f"enable_flashcomm1 {message}", fix, ADDITIONAL_CONFIG, key)
     else:
         yield variable_fault(job, name, message, fix, key)
+
+
+def _no_graph_for_flashcomm(job: Job, target: Target) -> Iterator[Fault]:
+    _, listed = listed_sizes(job)
+    # An empty list is the fault of graph-sizes, and speculative decoding has sizes of its own.
+    speculates = job.config.get(f"{VLLM_FLAGS}.speculative_config") or job.config.get(f"{MODEL}.mtp.enable_rollout")
+    if not captures_graphs(job, target) or listed == [] or (listed is None and speculates):
+        return
+    tp = job.rollout.tp
+    key, sizes = ascend_sizes(job)
+    if all(size % tp for size in sizes):
+        message = f"FlashComm1 keeps only the graph sizes that are multiples of TP {tp}, and {shown(sizes)} has none"
+        fix = f"Set {OWN_SIZES}=[{tp},{2 * tp}], or turn FlashComm1 off."
+        yield fault(job, message, fix, key, ROLLOUT_KEYS["tp"], also=graph_switches(job))
 
 
 @rule("dead-variable", "warning")

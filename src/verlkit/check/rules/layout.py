@@ -6,7 +6,7 @@ from typing import Any
 
 from verlkit.check.faults import fault, megatron_roles, nearest_sizes, once, set_one_of, shown
 from verlkit.check.rule import Fault, Target, rule
-from verlkit.job.keys import DEVICES_PER_NODE, MEGATRON_KEYS, NODES, layout_key
+from verlkit.job.keys import DEVICES_PER_NODE, MEGATRON_KEYS, NODES, TRANSFORMER, layout_key
 from verlkit.job.layout import RECOMPUTE_MODULES, divisors, training_reasons
 from verlkit.job.pipeline import SPLIT_FIELDS, with_even_stages
 from verlkit.job.reason import Reason
@@ -161,11 +161,24 @@ def recompute(job: Job, target: Target) -> Iterable[Fault]:
     """Megatron's recomputation settings do not go together.
 
     Full recomputation needs `recompute_method` (uniform or block) and `recompute_num_layers`. Selective recomputation
-    takes no number of layers, and only the names of known modules.
+    takes no number of layers, and only the names of known modules. `moe_act` needs grouped experts.
 
     Wrong: `recompute_granularity=full` alone. Right: add `recompute_method=uniform` and `recompute_num_layers=1`.
     """
-    return _faults(job, target, "recompute")
+    yield from _faults(job, target, "recompute")
+    yield from once(("moe_act", found) for found in _ungrouped_expert_activations(job))
+
+
+def _ungrouped_expert_activations(job: Job) -> Iterator[Fault]:
+    for role, layout in megatron_roles(job):
+        if layout.recompute_granularity != "selective" or "moe_act" not in layout.recompute_modules:
+            continue
+        grouped = f"{role.layout_section}.{TRANSFORMER}.moe_grouped_gemm"
+        may_have_experts = role.model is None or role.model.experts is not None
+        if not job.config.get(grouped, may_have_experts):  # Megatron-Bridge groups the experts that a model has
+            message = "recomputing moe_act needs experts with moe_grouped_gemm"
+            modules = layout_key(job.config, role, "recompute_modules")
+            yield fault(job, message, "Take moe_act out of the list.", modules, also=[grouped])
 
 
 @rule("ulysses")

@@ -117,7 +117,11 @@ def context_length(job: Job, target: Target) -> Iterator[Fault]:
 
 
 def _context(job: Job) -> int | None:
-    return job.rollout.max_model_len or (job.actor.model.max_positions if job.actor.model else None)
+    return job.rollout.max_model_len or _positions(job)
+
+
+def _positions(job: Job) -> int | None:
+    return job.actor.model.max_positions if job.actor.model else None
 
 
 @rule("batched-tokens")
@@ -143,7 +147,8 @@ def batched_tokens(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         chunked, tokens, length = keys
         if config.get(chunked):
             continue
-        if not (context := number(job, length) or _context(job)):
+        context = number(job, length) or _positions(job)
+        if not context:
             yield Skipped(f"batched-tokens: {tokens} must cover the model's context, which is not known")
             return
         if (limit := number(job, tokens) or 0) < context:
@@ -152,6 +157,19 @@ def batched_tokens(job: Job, target: Target) -> Iterator[Fault | Skipped]:
             options[length] = [job.batches.sequence_length] if job.batches.sequence_length <= limit else []
             yield fault(job, message, set_one_of(options, ""), *keys)
             return
+
+
+@rule("prefix-caching")
+def prefix_caching(job: Job, target: Target) -> Iterator[Fault]:
+    """vLLM caches prefixes for a model with linear attention, such as Qwen3.5, only with chunked prefill."""
+    model = job.actor.model
+    caching = rollout_key(job.config, "enable_prefix_caching")
+    chunked = rollout_key(job.config, "enable_chunked_prefill")
+    if job.rollout.engine != "vllm" or not (model and model.linear_attention):
+        return
+    if job.config.get(caching) and not job.config.get(chunked):
+        message = f"prefix caching for the linear attention of {model.name} needs chunked prefill"
+        yield fault(job, message, f"Set {chunked}=True, or {caching}=False.", chunked, caching)
 
 
 @rule("sampling")

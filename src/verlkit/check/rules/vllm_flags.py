@@ -10,12 +10,19 @@ from verlkit.job.keys import ROLLOUT_KEYS, VLLM_FLAGS
 from verlkit.job.view import Job
 from verlkit.specs.options import accepted
 
+COMPILATION = f"{VLLM_FLAGS}.compilation_config"
 REMOVED = {
     "swap_space": "Remove it: the V1 engine does not swap.",
     "disable_mm_preprocessor_cache": "Use mm_processor_cache_gb=0.",
     "disable_log_requests": "Remove it: requests are not logged by default.",
     "cuda_graph_sizes": "Use actor_rollout_ref.rollout.cudagraph_capture_sizes.",
     "rope_scaling": "Put it in hf_overrides.",
+}
+REMOVED_FROM_COMPILATION = {
+    "level": "It was renamed mode.",
+    "use_cudagraph": "Use cudagraph_mode.",
+    "full_cuda_graph": "Use cudagraph_mode=FULL.",
+    "use_inductor": "Use backend.",
 }
 
 
@@ -60,6 +67,24 @@ def vllm_flag(job: Job, target: Target) -> Iterator[Fault | Skipped]:
         near = nearest_name(flag, flags, cutoff=0.75)
         fix = REMOVED.get(flag) or (f"The nearest flag is {near}." if near else "Remove it.")
         yield fault(job, f"vLLM {target.stack.version('vllm')} has no flag {flag}", fix, f"{VLLM_FLAGS}.{name}")
+
+
+@rule("vllm-compilation-key")
+def vllm_compilation_key(job: Job, target: Target) -> Iterator[Fault]:
+    """A key of `engine_kwargs.vllm.compilation_config` is not one that the stack's vLLM has.
+
+    Wrong: `compilation_config.level=3`. Right: `compilation_config.mode=3`.
+    """
+    known = accepted(target.stack, "vllm", "compilation")
+    if job.rollout.engine != "vllm" or not known:
+        return
+    for name in json_flag(job, "compilation_config"):
+        if name in known:
+            continue
+        near = nearest_name(str(name), known, cutoff=0.75)
+        fix = REMOVED_FROM_COMPILATION.get(name) or (f"The nearest key is {near}." if near else "Remove it.")
+        key = f"{COMPILATION}.{name}" if section(job, COMPILATION) else COMPILATION
+        yield fault(job, f"the compilation_config of vLLM {target.stack.version('vllm')} has no key {name}", fix, key)
 
 
 @rule("vllm-layout-flag", "warning")

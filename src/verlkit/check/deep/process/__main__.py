@@ -36,6 +36,7 @@ def main() -> None:
 
 def _start(setup: Setup) -> Examiner:
     sys.path[:0] = [folder for folder in setup.folders if folder not in sys.path]
+    os.environ["HOME"] = os.environ["TMPDIR"]  # vllm-ascend keeps a log there, and others a cache
     gc.disable()  # the imports make millions of objects that all stay
     try:
         forbid_sockets()

@@ -12,7 +12,13 @@ from verlkit.check.deep.process.stand_ins import StandIn, stand_in_for
 from verlkit.specs.devices import find_device
 
 NPU_MODULES = ("torch_npu", "acl", "torchair", "vllm_ascend.vllm_ascend_C")
-CUDA_MODULES = ("vllm._C", "vllm._C_stable_libtorch", "vllm._moe_C", "vllm._moe_C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C")
+CUDA_MODULES = (
+    "vllm._C",
+    "vllm._C_stable_libtorch",
+    "vllm._moe_C",
+    "vllm._moe_C_stable_libtorch",
+    "vllm.vllm_flash_attn._vllm_fa2_C",
+)
 # CUDA's compute capability, by how a device's name starts. Any other device counts as an H100.
 CAPABILITIES = {"A100": (8, 0), "RTX4090": (8, 9), "L": (8, 9), "B200": (10, 0)}
 H100_CAPABILITY = (9, 0)
@@ -67,6 +73,15 @@ def _choose_npu(name: str, count: int) -> None:
 
 def _stand_in_for_gpu() -> None:
     stand_in_for(CUDA_MODULES)
+    torch.ops._C = StandIn("torch.ops._C")  # the kernels that vllm._C registers
+    register_fake = torch.library.register_fake
+
+    def register_unless_absent(name: Any, *arguments: Any, **options: Any) -> Any:
+        if str(name).startswith("_C::"):
+            return lambda function: function
+        return register_fake(name, *arguments, **options)
+
+    torch.library.register_fake = register_unless_absent
     os.environ["VLLM_PLUGINS"] = ""  # this machine may have another device's
 
     import vllm.platforms
@@ -86,4 +101,5 @@ def _choose_gpu(name: str, count: int) -> None:
     torch.cuda.get_device_capability = lambda *_: (major, minor)
     torch.cuda.get_device_name = lambda *_: name
     NonNvmlCudaPlatform.device_count = classmethod(lambda _: count)
+    NonNvmlCudaPlatform.is_cumem_allocator_available = lambda _: True
     NonNvmlCudaPlatform.get_device_capability.cache_clear()

@@ -48,7 +48,7 @@ def _load_fetched_libraries(setup: Setup) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # megatron-core's decorators would load torch's compiler
 
     # These come before the stand-ins, so that each takes its own path for a machine without them.
-    import torch._dynamo  # noqa: F401, I001
+    import torch._dynamo  # noqa: F401
     import transformers.modeling_utils  # noqa: F401
 
     stand_in_for(["triton"])  # megatron-core needs it, and a CPU build of torch comes without it
@@ -59,6 +59,7 @@ def _load_fetched_libraries(setup: Setup) -> None:
 
     stand_in_for(setup.stand_ins)
     megatron.core.utils._te_version = TRANSFORMER_ENGINE
+    vars(import_module("transformer_engine.pytorch.optimizers"))["FusedAdam"] = _fused_adam
     for module, kernels in FUSED_KERNELS.items():
         for kernel in kernels.split():
             setattr(sys.modules[module], kernel, object())
@@ -68,6 +69,10 @@ def _load_fetched_libraries(setup: Setup) -> None:
 
         original = ModelProviderMixin.apply_overrides_and_finalize
         ModelProviderMixin.apply_overrides_and_finalize = _without_mindspeed_keys(original)
+
+
+def _fused_adam(master_weight_dtype: Any, exp_avg_dtype: Any, exp_avg_sq_dtype: Any, use_decoupled_grad: Any) -> None:
+    """Never called: the config of the precision-aware optimizer looks for these parameters."""
 
 
 def _without_mindspeed_keys(apply_overrides: Callable[..., Any]) -> Callable[..., Any]:

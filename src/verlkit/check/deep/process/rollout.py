@@ -1,4 +1,4 @@
-"""verl's rollout server, up to where vLLM would start its engine: the command line, its parser and the engine's config."""
+"""verl's rollout server, up to where vLLM would start its engine."""
 
 import os
 from collections.abc import Callable

@@ -17,6 +17,11 @@ def stand_in_for(modules: Iterable[str]) -> None:
     sys.meta_path.append(_Finder(tuple(modules)))
 
 
+def is_stand_in(value: object) -> bool:
+    # `isinstance` would ask the value itself for its class, and lazy objects then load.
+    return issubclass(type(value), _AnyClass | _AnyObject | StandIn)
+
+
 class _AnyClass(type):
     def __getattr__(cls, name: str) -> Any:
         return _member(cls, cls.__name__, name)

@@ -12,12 +12,12 @@ from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from verlkit.check.deep.messages import Answer
 from verlkit.check.deep.process import stand_ins
 
-MAX_MESSAGE = 600
-# Whose refusals count: module -> distribution. The longer name comes first.
+# Whose refusals count: module -> distribution.
 LIBRARIES = {
     "verl": "verl",
     "vllm": "vllm",
@@ -53,11 +53,11 @@ def describe(error: BaseException) -> str:
 
 
 def _judge(step: str, error: BaseException, printed: str) -> Answer:
-    # Hydra wraps what a dataclass raises.
-    while type(error).__name__ == "InstantiationException" and error.__cause__:
-        error = error.__cause__
+    error = _unwrapped(error)
     frames = _frames(error)
     message = _refusal(error, frames[-1], printed)
+    if any(map(stand_ins.is_stand_in, frames[-1].tb_frame.f_locals.values())):
+        message = None  # it may be the stand-in that was refused
     if message is None or LACKS_SOMETHING.search(message) or any(map(_is_import, frames)):
         return Answer(step, "failed", describe(error))
     own_frames = [frame for frame in frames if _library(frame)]
@@ -72,16 +72,35 @@ def _judge(step: str, error: BaseException, printed: str) -> Answer:
     return Answer(step, "refused", message, _release(_library(frame)), place, code)
 
 
+def _unwrapped(error: BaseException) -> BaseException:
+    """Hydra and pydantic wrap what a dataclass raises."""
+    if type(error).__name__ == "InstantiationException" and error.__cause__:
+        return _unwrapped(error.__cause__)
+    for problem in _pydantic_problems(error):
+        inner = problem.get("ctx", {}).get("error")
+        if isinstance(inner, BaseException) and inner.__traceback__:
+            return _unwrapped(inner)
+    return error
+
+
+def _pydantic_problems(error: Any) -> list[Any]:
+    is_pydantic = type(error).__module__.startswith("pydantic") and hasattr(error, "errors")
+    return list(error.errors()) if is_pydantic else []
+
+
 def _refusal(error: BaseException, last_frame: TracebackType, printed: str) -> str | None:
     """The message of an error that a library raised on purpose. A crash proves nothing among stand-ins."""
     if _has_cause_in_the_machine(error):
         return None
     if isinstance(error, SystemExit):  # argparse prints its refusal
         _, found, message = printed.rpartition(": error: ")
-        return message if found else None
-    if type(error).__module__.startswith("pydantic") and hasattr(error, "errors"):
-        problems = [f"{'.'.join(map(str, each['loc']))} {each['msg']}" for each in error.errors()]
-        return "; ".join(problem.strip().removeprefix("Value error, ") for problem in problems)
+        return message.partition(" [type=")[0] if found else None  # the rest is for pydantic's programmers
+    problems = _pydantic_problems(error)
+    if problems:
+        return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in problems)
+    if isinstance(error, KeyError) and _module(last_frame) == "enum":
+        names = last_frame.tb_frame.f_locals["cls"]
+        return f"{error} is no {names.__name__}. There are {', '.join(names.__members__)}"
     if isinstance(error, TypeError) and UNKNOWN_FIELD.search(str(error)) and not _is_ours(last_frame):
         return str(error)
     instruction = dis.opname[last_frame.tb_frame.f_code.co_code[last_frame.tb_lasti]]
@@ -138,5 +157,5 @@ def _failed_test(path: Path, line: int) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= MAX_MESSAGE else f"{line[:MAX_MESSAGE]}..."
+    """Never shortened here: half a secret would not be recognised when the report is printed."""
+    return " ".join(text.split())
