@@ -5,6 +5,7 @@ from tests.rules.support import FSDP, MEGATRON, STATIC
 DENSE = ["Qwen2.5-0.5B", "Qwen2.5-7B", "Qwen3-8B", "Qwen3-32B", "Qwen2.5-VL-7B-Instruct"]
 SPARSE = ["Qwen3-30B-A3B", "Qwen3-235B-A22B", "Qwen3.5-35B-A3B"]
 GRAPHS = "++VLLM.compilation_config"
+LONGER = "++model.override_config.max_position_embeddings=65536"
 FULL = "OTC.recompute_granularity=full OTC.recompute_method=uniform OTC.recompute_num_layers=1"
 
 # Each entry is a template and the values for it.
@@ -24,6 +25,7 @@ ROLLOUT_SETTINGS = [
     *GRAPH_SETTINGS,
     ("rollout.max_num_batched_tokens={}", [128, 256, 2048, 40960]),
     ("rollout.max_model_len={}", [3072, 8192, 32768, 65536]),
+    (f"{LONGER} {{}}", ["", "++ENV.VLLM_ALLOW_LONG_MAX_MODEL_LEN='1'", "rollout.max_model_len=8192"]),
     ("rollout.enable_chunked_prefill={}", [True, False]),
     ("rollout.enable_chunked_prefill=False rollout.max_model_len={}", [4096, 8192, 16384]),
     ("rollout.enable_prefix_caching={}", [True, False]),

@@ -81,6 +81,22 @@ def test_a_model_that_is_refused_with_any_settings_is_not_examined(session, tmp_
     assert "OnlyInAPluginForCausalLM" in report.unchecked_because
 
 
+def test_a_setting_that_needs_more_files_of_the_model_is_not_examined(session):
+    report = check_arguments(expanded(f"{FSDP} rollout.quantization=ascend"), settings_for(session))
+    assert refusals(report) == []
+    assert "wants more of the model than its config.json" in report.unchecked_because
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [f"{FSDP} model.lora_rank=32", f"{MEGATRON} model.lora.rank=16", f"{FSDP} rollout.full_determinism=True"],
+    ids=lambda text: text.split()[-1],
+)
+def test_features_that_no_recipe_has_are_examined(session, launch):
+    report = check_arguments(expanded(launch), settings_for(session))
+    assert (refusals(report), report.unchecked_because) == ([], None)
+
+
 def test_enflames_vllm_is_said_to_be_left_out(session):
     target = Target(find_stack("enflame-0.9.1"), find_device("S60"))
     report = check_arguments(expanded(FSDP), settings_for(session, target))

@@ -118,7 +118,7 @@ CASES = [
     (f"{FSDP} MODEL=Qwen2.5-0.5B RTP=4", "rollout-tensor-parallel"),
     (f"{LINEAR} trainer.nnodes=4 RTP=32", "rollout-tensor-parallel"),
     (f"{FSDP} rollout.max_model_len=65536", "context-length"),
-    (f"{FSDP} rollout.max_model_len=65536 +model.override_config.max_position_embeddings=65536", ""),
+    (f"{FSDP} rollout.max_model_len=65536 +model.override_config.max_position_embeddings=65536", "context-length"),
     (f"{FSDP} rollout.max_model_len=2048", "context-length:warning"),
     (f"{FSDP} rollout.enable_chunked_prefill=False", "batched-tokens"),
     (f"{FSDP} rollout.enable_chunked_prefill=False rollout.max_model_len=4096", ""),
@@ -151,6 +151,8 @@ CASES = [
         f"{LINEAR} rollout.enable_chunked_prefill=False rollout.max_model_len=4096 rollout.enable_prefix_caching=False",
         "",
     ),
+    (f"{FSDP} +model.override_config.max_position_embeddings=65536", "context-length"),
+    (f"{FSDP} +model.override_config.max_position_embeddings=65536 +ENV.VLLM_ALLOW_LONG_MAX_MODEL_LEN='1'", ""),
     # Names
     (f"{FSDP} rollout.agent.default_agent_loop=tool_agent rollout.multi_turn.format=qwen", "registered-name"),
     (f"{FSDP} actor.fsdp_config.model_dtype=bfloat", "allowed-values"),

@@ -24,6 +24,7 @@ class Question:
     roles: list[str]
     variables: dict[str, str]
     device: str
+    validates: bool = True  # whether this part also runs verl's `validate_config`
 
 
 @dataclass(frozen=True)

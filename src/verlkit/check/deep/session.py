@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
@@ -68,7 +68,10 @@ class Session:
         return bool(libraries and stack.kind in kinds and self._installed.issuperset(libraries.distributions))
 
     def ask(self, stack: Stack, parts: Sequence[Part], question: Question) -> list[Answer]:
-        """The parts work at the same time. One that cannot work gives a failed answer."""
+        """The parts work at the same time. One that cannot work gives a failed answer.
+
+        The last runs `validate_config`. That should be vLLM's, since verl imports vLLM to validate LoRA.
+        """
         answers = []
         asked = []
         for part in parts:
@@ -77,7 +80,7 @@ class Session:
             except VerlkitError as error:
                 answers.append(Answer(part, "failed", str(error)))
                 continue
-            process.send(asdict(question))
+            process.send(asdict(replace(question, validates=part == parts[-1])))
             asked.append(process)
         for process in asked:
             answers += process.answers()

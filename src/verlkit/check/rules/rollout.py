@@ -9,12 +9,14 @@ from packaging.version import Version
 
 from verlkit.check.faults import fault, nearest_sizes, number, set_one_of
 from verlkit.check.rule import Fault, Skipped, Target, rule
-from verlkit.job.keys import DEVICES_PER_NODE, ENGINE, LENGTHS, NODES, ROLLOUT_KEYS, rollout_key
+from verlkit.job.keys import DEVICES_PER_NODE, ENGINE, LENGTHS, NODES, ROLLOUT_KEYS, VLLM_FLAGS, rollout_key
 from verlkit.job.layout import divisors, rollout_layouts, rollout_reasons
 from verlkit.job.reason import Reason
-from verlkit.job.view import MODEL, ROLLOUT, Cluster, Job
+from verlkit.job.view import MODEL, RAY_VARIABLES, ROLLOUT, Cluster, Job
+from verlkit.specs.model_configs import find_config
 
 MAX_LORA_RANK = 512
+ALLOW_LONG = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
 def _clusters(job: Job) -> dict[tuple[str, str], Cluster]:
@@ -100,20 +102,43 @@ def context_length(job: Job, target: Target) -> Iterator[Fault]:
 
     `max_model_len` may be at most the model's `max_position_embeddings`, which is also its default. Below prompt plus
     response (a warning), answers are cut short without notice, and a prompt that fills the context ends the run.
+
+    vLLM reads `config.json` itself, and does not see a larger value in `model.override_config`.
     """
     model, length, batches = job.actor.model, job.rollout.max_model_len, job.batches
     key = rollout_key(job.config, "max_model_len")
+    limit = _positions_in_vllm(job)
     if model and length and length > model.max_positions:
         message = (
             f"{length} tokens exceed the {model.max_positions} positions (max_position_embeddings) of {model.name}"
         )
         yield fault(job, message, f"Set {key}={model.max_positions} or less.", key)
+    elif limit and (_context(job) or 0) > limit:
+        message = f"vLLM does not see override_config, and keeps to the {limit} positions of config.json"
+        fix = f"Set {key}={limit}, or give vLLM the change too, in {VLLM_FLAGS}.hf_overrides."
+        yield fault(job, message, fix, key, f"{MODEL}.override_config", also=[f"{RAY_VARIABLES}.{ALLOW_LONG}"])
     elif (context := _context(job)) and context < batches.sequence_length:
         message = f"a context of {context} tokens cuts sequences of {batches.prompt_length} + {batches.response_length}"
         fix = f"Set {key}={batches.sequence_length}."
         if model and model.max_positions < batches.sequence_length:
             fix = f"Keep {' + '.join(LENGTHS)} within the {model.max_positions} positions of {model.name}."
         yield fault(job, f"{message} = {batches.sequence_length}", fix, key, *LENGTHS, severity="warning")
+
+
+def _positions_in_vllm(job: Job) -> int | None:
+    """Of the model's own config.json, where the launcher overrides that config and nothing lifts vLLM's limit."""
+    if job.rollout.engine != "vllm" or not job.config.get(f"{MODEL}.override_config") or not job.actor.model:
+        return None
+    is_allowed = job.worker_variables.get(ALLOW_LONG, "").strip().lower() in ("1", "true")
+    if is_allowed or job.config.get(f"{VLLM_FLAGS}.hf_overrides"):
+        return None
+    config = find_config(str(job.config.get(f"{MODEL}.path")), job.launch.directory) or {}
+    text = config.get("text_config") or config
+    rope = text.get("rope_scaling") or text.get("rope_parameters") or {}
+    if not isinstance(rope, dict) or "factor" in rope:  # vLLM scales its limit
+        return None
+    positions = text.get("max_position_embeddings")
+    return positions if isinstance(positions, int) else None
 
 
 def _context(job: Job) -> int | None:

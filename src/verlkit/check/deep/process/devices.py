@@ -53,6 +53,7 @@ def _stand_in_for_npu() -> None:
     torch.utils.rename_privateuse1_backend("npu")
     torch.npu = StandIn("torch.npu")
     torch.npu.is_available = lambda: False
+    torch.npu._is_in_bad_fork = lambda: False
     torch.distributed.is_hccl_available = lambda: True
     torch.version.cann = None
 

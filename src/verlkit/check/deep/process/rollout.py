@@ -8,7 +8,7 @@ from typing import Any
 
 from verlkit.check.deep.messages import Answer, Question, Setup
 from verlkit.check.deep.process import devices
-from verlkit.check.deep.process.config import verl_config
+from verlkit.check.deep.process.config import validation, verl_config
 from verlkit.check.deep.process.verdict import attempt
 
 ADDRESS = "127.0.0.1"
@@ -24,6 +24,7 @@ def start(setup: Setup) -> Callable[[Question], list[Answer]]:
     if not setup.is_installed:
         devices.stand_in_for_device(setup)
 
+    import verl.trainer.ppo.utils  # noqa: F401
     import vllm.config.parallel
     import vllm.model_executor.models.registry
     import vllm.plugins
@@ -53,7 +54,7 @@ def start(setup: Setup) -> Callable[[Question], list[Answer]]:
 
 
 def _examine(setup: Setup, question: Question) -> list[Answer]:
-    return [attempt("rollout", partial(_launch_first_server, setup, question))]
+    return [*validation(question), attempt("rollout", partial(_launch_first_server, setup, question))]
 
 
 def _launch_first_server(setup: Setup, question: Question) -> None:

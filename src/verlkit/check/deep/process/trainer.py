@@ -1,11 +1,11 @@
-"""verl's `validate_config`, and the configs that its workers build for the actor, the reference and the critic."""
+"""The configs that verl's workers build for the actor, the reference and the critic."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from verlkit.check.deep.messages import Answer, Question, Setup
-from verlkit.check.deep.process.config import verl_config
+from verlkit.check.deep.process.config import validation, verl_config
 from verlkit.check.deep.process.verdict import attempt
 
 # Takes a role's TrainingWorkerConfig and the number of devices. Returns the settings that it left out.
@@ -32,20 +32,12 @@ def start(setup: Setup) -> Callable[[Question], list[Answer]]:
 
 
 def _examine(check_engine: EngineCheck | None, question: Question) -> list[Answer]:
-    answers = [attempt("config", partial(_validate, question))]
+    answers = validation(question)
     # In this order verl builds them, and the first makes Megatron's process groups for all.
     for role in ("critic", "reference", "actor"):
         if role in question.roles:
             answers.append(attempt(role, partial(_build_role, check_engine, question, role)))
     return answers
-
-
-def _validate(question: Question) -> None:
-    from verl.trainer.ppo.utils import need_critic, need_reference_policy
-    from verl.utils.config import validate_config
-
-    config = verl_config(question)
-    validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
 
 
 def _build_role(check_engine: EngineCheck | None, question: Question, role: str) -> list[str]:

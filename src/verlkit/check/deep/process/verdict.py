@@ -60,6 +60,8 @@ def _judge(step: str, error: BaseException, printed: str) -> Answer:
         message = None  # it may be the stand-in that was refused
     if message is None or LACKS_SOMETHING.search(message) or any(map(_is_import, frames)):
         return Answer(step, "failed", describe(error))
+    if str(Path.cwd()) in message:
+        return Answer(step, "failed", f"a library wants more of the model than its config.json: {describe(error)}")
     own_frames = [frame for frame in frames if _library(frame)]
     if not own_frames:  # Hydra itself called one of verl's dataclasses
         return Answer(step, "refused", _one_line(message), _release("verl"), "verl's config classes")
