@@ -49,10 +49,17 @@ class _ProgressBar:
         if not sys.stderr.isatty():
             return
         if self._bar is None or self._bar.label != wheels.name:
+            self.finish()
             self._bar = click.progressbar(length=100, label=wheels.name, file=sys.stderr)
         self._bar.update(max(int(100 * share) - self._bar.pos, 0))
         if share == 1:
+            self.finish()
+
+    def finish(self) -> None:
+        """Gives the terminal its cursor back, which a failed download must do too."""
+        if self._bar is not None:
             self._bar.render_finish()
+            self._bar = None
 
 
 def _announce(news: str) -> None:
@@ -64,8 +71,10 @@ def _deep_session(verl: Verl) -> "Session":
     from verlkit.check.deep.session import Session
     from verlkit.job.release.wheel import Progress
 
-    session = Session(verl, Progress(_announce, _ProgressBar().advance))
-    return click.get_current_context().with_resource(session)
+    context = click.get_current_context()
+    bar = _ProgressBar()
+    context.call_on_close(bar.finish)
+    return context.with_resource(Session(verl, Progress(_announce, bar.advance)))
 
 
 @click.command(cls=_CommandWithOverrides)
