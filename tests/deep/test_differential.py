@@ -11,7 +11,6 @@ from verlkit.check.deep.question import question_for
 
 pytestmark = pytest.mark.slow
 # The libraries raise these only when a model is built or trained, which takes a device. Such a launch is left out.
-# tests/rules/test_against_megatron.py holds this rule against Megatron's layers.
 BEYOND_CONFIG = {"sequence-parallel"}
 
 
