@@ -169,9 +169,8 @@ def _environment(setup: Setup, scratch: Path) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(LIBRARY_VARIABLES)}
     environment |= QUIET_AND_OFFLINE
     environment["TMPDIR"] = str(scratch)
-    environment["VLLM_CACHE_ROOT"] = str(
-        cache_dir().resolve() / "derived" / "vllm"
-    )  # what vLLM learns of a model class
+    # vLLM keeps there what it learns of a model class.
+    environment["VLLM_CACHE_ROOT"] = str(cache_dir().resolve() / "derived" / "vllm")
     # The process starts in another folder, and verlkit may run from a clone.
     paths = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     own_folder = Path(verlkit.__file__).parents[1]
