@@ -134,6 +134,8 @@ def _is_key_with_separators(text: bytes) -> bool:
     segments = _SEGMENT.findall(text)
     if len(text) < MIN_LENGTH + 4 or max(map(len, segments)) < 4:
         return False
+    if text.islower() and text.count(b"_") >= 3:  # a run's name; keys that come in groups use hyphens
+        return False
     if text.islower() or len(text) < 5 * len(segments):
         return _bits(b"".join(segments)) >= _MIN_BITS_IN_SHORT_SEGMENTS
     return _bits(text) >= _MIN_BITS_IN_WORDS
