@@ -74,7 +74,7 @@ def test_the_value_of_every_secret_name_goes(name):
     assert remove_secrets(f"{name}=sesame".encode())[0] == f"{name}=<secret>".encode()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(10))
 def test_diagnostic_text_stays(tmp_path, seed):
     rng = random.Random(seed)
     lines = [with_fresh_ids(line, rng) for line in DIAGNOSTICS]

@@ -72,11 +72,12 @@ RULES = (
     _after("user", rb"wandb\.ai/|swanlab\.cn/@", rb"(?!authorize|site)" + _NAME + rb"/"),
     Rule("host", rb"://[^\s/]", rb"""://(?:[^\s/"']{1,512}@)?""" + _HOST),
     _word("email", rb"\w@[A-Za-z0-9]", rb"(\w[\w.+-]*@(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})(?![\w-])"),
-    # user@host, but not pass@k, a product q@k.T, or an image's digest.
+    # user@host, but not pass@k, a product q@k.T, an image's digest or a repository's commit.
     _word(
         "login",
         rb"\w@[A-Za-z0-9]",
-        rb"([A-Za-z_][\w.-]*@(?!sha\d|v\d)(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[A-Za-z][\w.-]*\w|%s\d*))"
+        rb"([A-Za-z_][\w.-]*(?<!\.git)@(?!sha\d|v\d|[0-9a-f]{40})"
+        rb"(?:(?=[a-z]+[\d-]|[\w.-]{2,99}[:\s][~/])[A-Za-z][\w.-]*\w|%s\d*))"
         rb"(?![\w@])" % _FOUR_NUMBERS,
     ),
     # A shell's prompt
