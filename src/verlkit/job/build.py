@@ -92,7 +92,12 @@ class _Reader:
 
     def number(self, key: str, default: float) -> float:
         value = self.get(key)
-        return float(value) if isinstance(value, int | float) and isfinite(value) else default
+        return float(value) if isinstance(value, int | float) else default
+
+    def unread_size(self, key: str) -> int:
+        """verl does not read it, so any value may stand there. 0 where it is no finite number."""
+        value = self.number(key, 0)
+        return int(value) if isfinite(value) else 0
 
     def text(self, key: str) -> str | None:
         value = self.get(key)
@@ -114,8 +119,8 @@ class _Reader:
 
     def batching(self, dynamic_key: str, tokens_key: str, samples_key: str) -> MicroBatching:
         dynamic = bool(self.get(dynamic_key))
-        tokens = self.size(tokens_key) if dynamic else int(self.number(tokens_key, 0))
-        samples = self.optional_size(samples_key) if not dynamic else int(self.number(samples_key, 0)) or None
+        tokens = self.size(tokens_key) if dynamic else self.unread_size(tokens_key)
+        samples = self.optional_size(samples_key) if not dynamic else self.unread_size(samples_key) or None
         return MicroBatching(dynamic, tokens, samples, dynamic_key, tokens_key, samples_key)
 
     def log_prob_batching(self, section: str) -> MicroBatching:

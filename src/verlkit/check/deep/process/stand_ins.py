@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType
+from traceback import walk_stack
+from types import ModuleType
 from typing import Any
 
 MARK = "stand-in for "
@@ -53,11 +54,9 @@ class _AnyObject(metaclass=_AnyClass):
         return id(self)
 
     def _note_use(self) -> None:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_name != "<module>":
-            frame = frame.f_back
+        callers = [frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe())]
         # A module that probes the machine while it is imported decides nothing about the launch.
-        if frame is None or frame.f_globals["__name__"] == "__main__":
+        if "<frozen importlib._bootstrap>" not in callers:
             consulted.append(type(self).__name__.removeprefix(MARK))
 
 
