@@ -10,6 +10,8 @@ A resumed optimizer should have the checkpoint's progress and this launch's sett
 
 import sys
 from functools import partial, wraps
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 _MANAGERS = {
@@ -110,8 +112,28 @@ def _load_with_new_settings(load: Any) -> Any:
     return load_checkpoint
 
 
-# Only where verl has imported them: MindSpeed must be imported before Megatron, and most processes need neither.
-for _module_name, _class_name in _MANAGERS.items():
-    if _module_name in sys.modules:
-        _manager_class = getattr(sys.modules[_module_name], _class_name)
-        _manager_class.load_checkpoint = _load_with_new_settings(_manager_class.load_checkpoint)
+def _wrap_manager(module: ModuleType) -> None:
+    manager_class = getattr(module, _MANAGERS[module.__name__])
+    manager_class.load_checkpoint = _load_with_new_settings(manager_class.load_checkpoint)
+
+
+class _WrappingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _wrap_manager(module)
+
+
+class _ManagerFinder:
+    """A worker imports this module before its engine, so its manager is wrapped when it comes."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _MANAGERS else None
+        if spec and spec.origin:
+            spec.loader = _WrappingLoader(name, spec.origin)
+        return spec
+
+
+# Nothing is imported here: that would bring MindSpeed and Megatron into the rollout's processes too.
+sys.meta_path.insert(0, _ManagerFinder())
+for _name in _MANAGERS.keys() & sys.modules.keys():
+    _wrap_manager(sys.modules[_name])
